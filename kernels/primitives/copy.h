@@ -35,10 +35,19 @@ GS_DEVICE void load_box(uint32_t to, const TensorMap& map, const BoxCorner& corn
 }
 
 // To the same address, and barrier, in both blocks of a cluster of two.
-GS_DEVICE void load_box_for_pair(uint32_t to, const TensorMap& map, const BoxCorner& corner, uint32_t barrier) {
-  asm volatile(GS_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to), "l"(&map),
-               GS_CORNER(corner), "r"(barrier), "h"(uint16_t{3})
-               : "memory");
+GS_DEVICE void load_box_for_pair(uint32_t to, const TensorMap& map, const BoxCorner& corner, uint32_t barrier,
+                                 bool read_once) {
+  constexpr uint16_t kBothBlocks = 3;
+  if (read_once) {
+    asm volatile(GS_LOAD_BOX
+                 ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8, %9;" ::"r"(to),
+                 "l"(&map), GS_CORNER(corner), "r"(barrier), "h"(kBothBlocks), "l"(evict_first())
+                 : "memory");
+  } else {
+    asm volatile(GS_LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to), "l"(&map),
+                 GS_CORNER(corner), "r"(barrier), "h"(kBothBlocks)
+                 : "memory");
+  }
 }
 
 GS_DEVICE void load_bytes(uint32_t to, const void* from, int bytes, uint32_t barrier, bool read_once) {

@@ -26,7 +26,8 @@ class Boxes {
  public:
   Boxes() = default;
 
-  GS_DEVICE Boxes(const BoxMaps& maps, const BoxLoad& load, int row, int batch) : batch_(batch) {
+  GS_DEVICE Boxes(const BoxMaps& maps, const BoxLoad& load, int row, int batch)
+      : read_once_(load.read_once != 0), batch_(batch) {
     const bool for_pair = Tile::kThroughput && load.shared_by_pair != 0;
     const int skipped = for_pair ? ptx::rank_in_cluster() * (kRows / 2) : 0;
     const int left = load.row_end - row - skipped;
@@ -62,7 +63,7 @@ class Boxes {
     const ptx::BoxCorner corner = {is_whole_stage_ ? 0 : chunk * Tile::kChunkK, row_, is_whole_stage_ ? chunk : 0,
                                    group_, batch_};
     if (Tile::kThroughput && kind == CopyKind::kForPair) {
-      ptx::load_box_for_pair(to, *map_, corner, full);
+      ptx::load_box_for_pair(to, *map_, corner, full, read_once_);
     } else if (kind != CopyKind::kNone) {
       ptx::load_box(to, *map_, corner, full, kind == CopyKind::kOnce);
     }
@@ -70,6 +71,7 @@ class Boxes {
 
   const TensorMap* map_;
   CopyKind kind_;
+  bool read_once_;
   bool is_whole_stage_;
   int offset_;
   int row_;
