@@ -32,8 +32,12 @@ struct TileShape {
   GS_PORTABLE constexpr int consumer_groups() const { return row_groups() * k_slices; }
   GS_PORTABLE constexpr bool has_block_scales() const { return weights == Format::kFp8Block; }
 
-  // FP8 sums each chunk apart, since the tensor cores keep too few bits for a long sum.
-  GS_PORTABLE constexpr int sum_registers() const { return tile_n / 2 * (blocks + (is_fp8(weights) ? 1 : 0)); }
+  // FP8 sums each chunk apart, since the tensor cores keep too few bits for a long sum. The widest tiles have
+  // room to do so for half of their columns at a time.
+  GS_PORTABLE constexpr int parts_of_n() const { return is_fp8(weights) && tile_n > 208 && tile_n % 32 == 0 ? 2 : 1; }
+  GS_PORTABLE constexpr int sum_registers() const {
+    return tile_n / 2 * blocks + (is_fp8(weights) ? tile_n / 2 / parts_of_n() : 0);
+  }
 
   // The loaders then form a warpgroup and hand their registers to the consumers.
   GS_PORTABLE constexpr bool moves_registers() const {

@@ -42,14 +42,13 @@ class ConsumerLoop {
     constexpr int kNarrower =
         kColumns > 192 ? 192 : (kColumns == 128 && Tile::kN > 160 ? 64 : (kColumns - 1) / 32 * 32);
     const int tokens = item.token_end - item.token;
-    const int stages = item.step_end - item.step_begin;
     if constexpr (kIsRagged && Tile::kWeightsOnA && kNarrower > 0) {
       if (tokens <= kNarrower) return accumulate<kNarrower>(item, sums);
     } else if constexpr (kIsRagged && !Tile::kWeightsOnA) {
-      if (tokens <= uniform(consumer_.first_on_a(0))) return pass_stages(stages);
+      if (tokens <= uniform(consumer_.first_on_a(0))) return pass_stages(item.step_end - item.step_begin);
     }
     StageReader reader(core_, consumer_, ring_, Tokens::kUsesCpAsync && Tokens::expected_bytes(args_, item) == 0);
-    add_products<kColumns>(core_, consumer_, reader, uniform(stages), sums);
+    add_products<kColumns>(core_, consumer_, item, reader, sums);
   }
 
   GS_DEVICE void pass_stages(int stages) {

@@ -1,16 +1,18 @@
 // The main loop that this cubin's weight format takes.
 #pragma once
 
+#include "gemm/tensor_core/chunk_scales.h"
 #include "gemm/tensor_core/decoded_product.h"
 #include "gemm/tensor_core/direct_product.h"
 #include "gemm/tensor_core/promoted_product.h"
 
 namespace gs {
 
-// Adds the products of the ring's next stages to the sums of side B's first columns, and leaves none in flight.
+// Adds the products of an item's stages to the sums of side B's first columns, and leaves none in flight.
 template <int kColumns, Format kWeights = Tile::kWeights>
-GS_DEVICE void add_products(const TensorCoreArgs& args, const Consumer& consumer, StageReader& reader, int stages,
-                            Sums& sums) {
+GS_DEVICE void add_products(const TensorCoreArgs& args, const Consumer& consumer, const WorkItem& item,
+                            StageReader& reader, Sums& sums) {
+  const int stages = uniform(item.step_end - item.step_begin);
 #pragma unroll
   for (auto& block : sums) ptx::pin(block);
   if constexpr (is_four_bit(kWeights)) {
@@ -18,7 +20,9 @@ GS_DEVICE void add_products(const TensorCoreArgs& args, const Consumer& consumer
   } else if constexpr (Tile::kHasBlockScales && Tile::kWeightsOnA) {
     PromotedProduct<ScalesWithTokensOnB, kColumns>(args, consumer).add(reader, stages, sums);
   } else if constexpr (Tile::kHasBlockScales) {
-    PromotedProduct<ScalesWithTokensOnA, kColumns>(args, consumer).add(reader, stages, sums);
+    with_edges(args.rows, uniform(item.row), [&](auto edges) {
+      PromotedProduct<ScalesWithTokensOnA<decltype(edges)>, kColumns>(args, consumer).add(reader, stages, sums);
+    });
   } else if constexpr (is_fp8(kWeights)) {
     PromotedProduct<NoScales, kColumns>(args, consumer).add(reader, stages, sums);
   } else {

@@ -40,8 +40,8 @@ class StageOperands {
   GS_DEVICE uint64_t a(int chunk, int block, int step) const {
     return ptx::tile_descriptor(a_ + (chunk * Tile::kM + 64 * block) * kRowUnits + 2 * step);
   }
-  GS_DEVICE uint64_t b(int chunk, int step) const {
-    return ptx::tile_descriptor(b_ + chunk * Tile::kN * kRowUnits + 2 * step);
+  GS_DEVICE uint64_t b(int chunk, int step, int column = 0) const {
+    return ptx::tile_descriptor(b_ + (chunk * Tile::kN + column) * kRowUnits + 2 * step);
   }
 
  private:

@@ -50,6 +50,8 @@ struct Tile {
   static constexpr int kRegisters = configured_shape().register_budget();
   static constexpr int kLoaderRegisters = configured_shape().loader_registers();
   static constexpr int kSumRegisters = configured_shape().sum_registers();
+  static constexpr int kPartsOfN = configured_shape().parts_of_n();
+  static constexpr int kStageParts = kSliceChunks * kBlocks * kPartsOfN;  // that an FP8 warpgroup sums apart
   static constexpr int kPieceColumns = configured_shape().piece_columns();
   static constexpr int kPieces = configured_shape().pieces();
   static constexpr int kStoreBuffers = configured_shape().store_buffers();
@@ -96,7 +98,7 @@ GS_DEVICE int nearest_row(const RowOrder& rows, int tile_row) {
 struct WorkItem {
   int weight_batch;  // also indexes the epilogue's scales and bias
   int token_batch;   // of the activations and the output
-  int row;           // the first tile row
+  int row;           // the first tile row, a multiple of Tile::kRows
   int token;         // the first row of the output
   int token_end;
   int step_begin;  // in stages

@@ -1,5 +1,5 @@
 // Left to themselves, two FP8 warpgroups can fall into step: they multiply together, and then both add while the tensor
-// cores idle. Strict turns gain 2 to 4% on the largest tiles with block scales, and nothing on the others.
+// cores idle. Strict turns gain 1 to 4% on large tiles with block scales, and nothing on the others.
 #pragma once
 
 #include "gemm/tensor_core/ring.h"
@@ -9,7 +9,7 @@ namespace gs {
 class Turns {
  public:
   static constexpr bool kAreTaken = Tile::kHasBlockScales && !Tile::kWeightsOnA && Tile::kThroughput &&
-                                    Tile::kRowGroups == 2 && Tile::kSumRegisters > 160;
+                                    Tile::kRowGroups == 2 && Tile::kSumRegisters >= 96;
 
   GS_DEVICE explicit Turns(const Consumer& consumer) : group_(consumer.row_group) {}
 
@@ -30,7 +30,7 @@ class Turns {
 
   GS_DEVICE void sit_out_stage() const {
 #pragma unroll
-    for (int part = 0; part < Tile::kChunks * Tile::kBlocks; ++part) {
+    for (int part = 0; part < Tile::kStageParts; ++part) {
       take();
       pass();
     }
