@@ -34,15 +34,17 @@ def count(model, kind):
     return sum(isinstance(module, kind) for module in model.modules())
 
 
+def assert_logits_as_close(stock, ours, expected):
+    assert (ours - expected).norm() < 1.25 * (stock - expected).norm() < 0.1 * expected.norm()
+
+
 def assert_as_close_as_stock(stock, ours, device):
     """Both are measured against the same weights in FP32."""
     ids = torch.randint(1, 128, (2, 9), device=device)
     exact = copy.deepcopy(stock).float()
     if hasattr(exact, "set_experts_implementation"):
         exact.set_experts_implementation("eager")
-    expected = exact(ids).logits
-    stock_error, our_error = ((model(ids).logits - expected).norm() for model in (stock, ours))
-    assert our_error < 1.25 * stock_error < 0.1 * expected.norm()
+    assert_logits_as_close(stock(ids).logits, ours(ids).logits, exact(ids).logits)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -156,7 +158,8 @@ def test_tuning_a_config_leaves_its_swapped_model_no_miss(device, family, tmp_pa
     assert counters() == (count(model, Linear | MoE), 0, 0)
 
 
-def test_a_pretrained_model_gives_the_stock_greedy_text(device):
+def test_a_pretrained_model_generates_as_close_to_fp32_as_stock(device):
+    """Not the stock text itself: at a near tie, that depends on the processor, and can differ from the FP32 model's."""
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -165,11 +168,13 @@ def test_a_pretrained_model_gives_the_stock_greedy_text(device):
         pytest.skip(f"{name} cannot be fetched")
     question = [{"role": "user", "content": "What is the capital of France, and what is it known for?"}]
     prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt").to(device)
-
-    def greedy_text():
-        return tokenizer.decode(model.generate(**prompt, max_new_tokens=32, do_sample=False)[0])
-
-    stock = greedy_text()
+    stock = copy.deepcopy(model)
     assert swap_layers(model) == {}
-    assert greedy_text() == stock
-    assert "Paris" in stock and counters().misses == 32 * count(model, Linear)
+    ours = model.generate(
+        **prompt, max_new_tokens=32, do_sample=False, return_dict_in_generate=True, output_logits=True
+    )
+    assert "Paris" in tokenizer.decode(ours.sequences[0]) and counters().misses == 32 * count(model, Linear)
+
+    stock_logits = stock(ours.sequences).logits[0, -33:-1]
+    expected = stock.float()(ours.sequences).logits[0, -33:-1]
+    assert_logits_as_close(stock_logits, torch.cat(ours.logits), expected)
