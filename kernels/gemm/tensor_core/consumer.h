@@ -45,7 +45,7 @@ class ConsumerLoop {
     if constexpr (kIsRagged && Tile::kWeightsOnA && kNarrower > 0) {
       if (tokens <= kNarrower) return accumulate<kNarrower>(item, sums);
     } else if constexpr (kIsRagged && !Tile::kWeightsOnA) {
-      if (tokens <= uniform(consumer_.first_on_a(0))) return pass_stages(item.step_end - item.step_begin);
+      if (tokens <= uniform(consumer_.first_on_a(0))) return pass_stages(item.stages());
     }
     StageReader reader(core_, consumer_, ring_, Tokens::kUsesCpAsync && Tokens::expected_bytes(args_, item) == 0);
     add_products<kColumns>(core_, consumer_, item, reader, sums);

@@ -25,7 +25,7 @@ class DenseScheduler : public WholeTiles {
       tile_ = schedule.k_steps.quotient(stream_step_);
       item.step_begin = stream_step_ - tile_ * steps;
       item.step_end = min(steps, stream_end(schedule) - tile_ * steps);
-      stream_step_ += item.step_end - item.step_begin;
+      stream_step_ += item.stages();
     } else {
       if (next_tile_ >= schedule.tiles) return false;
       tile_ = next_tile_;
@@ -40,10 +40,7 @@ class DenseScheduler : public WholeTiles {
   // adds the parts in the order of K. The first two commute, so their owners need not read their own back.
   GS_DEVICE bool join(const DenseArgs& args, const Consumer& consumer, const WorkItem& item, Sums& sums) const {
     const DenseSchedule& schedule = args.schedule;
-    if (!Tile::kThroughput || tile_ >= schedule.stream_k.tiles ||
-        item.step_end - item.step_begin == schedule.k_steps.value) {
-      return true;
-    }
+    if (!Tile::kThroughput || tile_ >= schedule.stream_k.tiles || item.stages() == schedule.k_steps.value) return true;
     // The first part is the last that its cluster computes, so the others are usually there already.
     if (item.step_begin > 0 || !arrives_last(args, consumer, 0)) {
       float4* to = partial(args, consumer, ptx::cluster_index());

@@ -12,7 +12,7 @@ namespace gs {
 template <int kColumns, Format kWeights = Tile::kWeights>
 GS_DEVICE void add_products(const TensorCoreArgs& args, const Consumer& consumer, const WorkItem& item,
                             StageReader& reader, Sums& sums) {
-  const int stages = uniform(item.step_end - item.step_begin);
+  const int stages = uniform(item.stages());
 #pragma unroll
   for (auto& block : sums) ptx::pin(block);
   if constexpr (is_four_bit(kWeights)) {

@@ -103,6 +103,8 @@ struct WorkItem {
   int token_end;
   int step_begin;  // in stages
   int step_end;
+
+  GS_DEVICE int stages() const { return step_end - step_begin; }
 };
 
 // A consumer thread's place in its block.
