@@ -61,25 +61,24 @@ include(cmake/dependencies.cmake)
 include(cmake/sources.cmake)
 
 # What the generator shares with the runtime: knobs, device descriptions and the registry format.
-gemmsmith_sources(core_sources runtime/core)
+set(core_folders runtime/base runtime/hardware runtime/registry)
+gemmsmith_sources(core_sources "${core_folders}")
 gemmsmith_embed_devices(device_list)
 add_library(gemmsmith_core STATIC ${core_sources} ${device_list})
-target_include_directories(gemmsmith_core PUBLIC runtime runtime/include kernels)
+target_include_directories(gemmsmith_core PUBLIC . runtime/include kernels)
 target_compile_definitions(gemmsmith_core PUBLIC GEMMSMITH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemmsmith_core PUBLIC gemmsmith_dependencies)
 # Loading a large cache is mostly lexing, which a unity batch inlines too little of.
-set_source_files_properties(runtime/core/json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(runtime/base/json.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 gemmsmith_sources(config_sources cubin_gen/config)
 add_library(gemmsmith_config STATIC ${config_sources})
-target_include_directories(gemmsmith_config PUBLIC cubin_gen)
 target_link_libraries(gemmsmith_config PUBLIC gemmsmith_core)
 
 # The part of the command line that both programs use. It cannot use the runtime, which embeds the generator's output.
 set(command_line_sources command common_options kernel_filter output parser)
 list(TRANSFORM command_line_sources REPLACE ".+" "tools/cli/\\0.cpp")
 add_library(gemmsmith_command_line STATIC ${command_line_sources})
-target_include_directories(gemmsmith_command_line PUBLIC tools)
 target_link_libraries(gemmsmith_command_line PUBLIC gemmsmith_config PRIVATE CLI11::CLI11)
 
 gemmsmith_sources(compiler_sources cubin_gen/compiler)
@@ -88,7 +87,7 @@ target_link_libraries(gemmsmith-gen PRIVATE gemmsmith_command_line ${GEMMSMITH_N
 
 include(cmake/registry.cmake)
 
-gemmsmith_sources(runtime_sources runtime EXCEPT runtime/core)
+gemmsmith_sources(runtime_sources runtime EXCEPT ${core_folders})
 add_library(gemmsmith_objects OBJECT ${runtime_sources})
 target_link_libraries(gemmsmith_objects PUBLIC gemmsmith_core)
 

@@ -1,10 +1,11 @@
-# gemmsmith_sources(RESULT FOLDER [EXCEPT SUBFOLDER...]) lists the C++ sources under a folder.
-function(gemmsmith_sources result folder)
+# gemmsmith_sources(RESULT FOLDERS [EXCEPT SUBFOLDER...]) lists the C++ sources under a list of folders.
+function(gemmsmith_sources result folders)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" EXCEPT)
+  list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(
     GLOB_RECURSE sources CONFIGURE_DEPENDS
     RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    ${folder}/*.cpp)
+    ${patterns})
   foreach(subfolder IN LISTS arg_EXCEPT)
     list(FILTER sources EXCLUDE REGEX "^${subfolder}/")
   endforeach()

@@ -1,17 +1,17 @@
-#include "compiler/build_kernels.h"
+#include "cubin_gen/compiler/build_kernels.h"
 
 #include <atomic>
 #include <future>
 #include <map>
 #include <mutex>
 
-#include "compiler/compiler_log.h"
-#include "compiler/cubin_cache.h"
-#include "core/architecture.h"
-#include "core/checked.h"
-#include "core/error.h"
-#include "core/hash.h"
-#include "core/knobs.h"
+#include "cubin_gen/compiler/compiler_log.h"
+#include "cubin_gen/compiler/cubin_cache.h"
+#include "runtime/base/checked.h"
+#include "runtime/base/error.h"
+#include "runtime/base/hash.h"
+#include "runtime/registry/architecture.h"
+#include "runtime/registry/knobs.h"
 
 namespace gs {
 namespace {

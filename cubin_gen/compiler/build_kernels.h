@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "config/cubin_set.h"
-#include "core/registry.h"
+#include "cubin_gen/config/cubin_set.h"
+#include "runtime/registry/registry.h"
 
 namespace gs {
 

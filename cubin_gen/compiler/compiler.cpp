@@ -1,11 +1,11 @@
-#include "compiler/compiler.h"
+#include "cubin_gen/compiler/compiler.h"
 
 #include <nvrtc.h>
 
 #include <memory>
 
-#include "core/error.h"
-#include "core/knobs.h"
+#include "runtime/base/error.h"
+#include "runtime/registry/knobs.h"
 
 namespace gs {
 namespace {

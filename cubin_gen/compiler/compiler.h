@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/sources.h"
-#include "core/kernel.h"
+#include "cubin_gen/compiler/sources.h"
+#include "runtime/registry/kernel.h"
 
 namespace gs {
 

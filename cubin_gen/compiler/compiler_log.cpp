@@ -1,9 +1,9 @@
-#include "compiler/compiler_log.h"
+#include "cubin_gen/compiler/compiler_log.h"
 
 #include <charconv>
 #include <sstream>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

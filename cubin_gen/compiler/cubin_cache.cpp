@@ -1,11 +1,11 @@
 // A file of the cache holds: the hash of the rest, 'W' or '-' for the dependency wait, the log, a zero byte, the cubin.
-#include "compiler/cubin_cache.h"
+#include "cubin_gen/compiler/cubin_cache.h"
 
 #include <optional>
 
-#include "core/files.h"
-#include "core/hash.h"
-#include "core/text.h"
+#include "runtime/base/files.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
 
 namespace gs {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compiler.h"
+#include "cubin_gen/compiler/compiler.h"
 
 namespace gs {
 

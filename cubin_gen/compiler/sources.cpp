@@ -1,4 +1,4 @@
-#include "compiler/sources.h"
+#include "cubin_gen/compiler/sources.h"
 
 #include <algorithm>
 #include <array>
@@ -6,10 +6,10 @@
 #include <optional>
 #include <sstream>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/hash.h"
-#include "core/text.h"
+#include "runtime/base/error.h"
+#include "runtime/base/files.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
 
 namespace gs {
 namespace {

@@ -1,13 +1,13 @@
-#include "config/config.h"
+#include "cubin_gen/config/config.h"
 
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "core/checked.h"
-#include "core/error.h"
-#include "core/json.h"
-#include "core/text.h"
+#include "runtime/base/checked.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "runtime/base/text.h"
 
 namespace gs {
 namespace {

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/fields.h"
-#include "core/files.h"
+#include "runtime/base/fields.h"
+#include "runtime/base/files.h"
 
 namespace gs {
 

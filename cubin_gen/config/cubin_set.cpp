@@ -1,7 +1,7 @@
-#include "config/cubin_set.h"
+#include "cubin_gen/config/cubin_set.h"
 
-#include "core/error.h"
-#include "core/knobs.h"
+#include "runtime/base/error.h"
+#include "runtime/registry/knobs.h"
 
 namespace gs {
 

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "config/entry.h"
-#include "core/kernel.h"
+#include "cubin_gen/config/entry.h"
+#include "runtime/registry/kernel.h"
 
 namespace gs {
 

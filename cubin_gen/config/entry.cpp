@@ -1,15 +1,15 @@
-#include "config/entry.h"
+#include "cubin_gen/config/entry.h"
 
 #include <algorithm>
 #include <cctype>
 #include <numeric>
 
-#include "config/foreign_keys.h"
-#include "core/architecture.h"
-#include "core/error.h"
-#include "core/hash.h"
-#include "core/knobs.h"
-#include "core/text.h"
+#include "cubin_gen/config/foreign_keys.h"
+#include "runtime/base/error.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
+#include "runtime/registry/architecture.h"
+#include "runtime/registry/knobs.h"
 
 namespace gs {
 namespace {

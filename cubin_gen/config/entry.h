@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "config/config.h"
-#include "core/kernel_family.h"
+#include "cubin_gen/config/config.h"
+#include "runtime/registry/kernel_family.h"
 
 namespace gs {
 

@@ -1,11 +1,11 @@
-#include "config/foreign_keys.h"
+#include "cubin_gen/config/foreign_keys.h"
 
 #include <fnmatch.h>
 
 #include <array>
 
-#include "core/error.h"
-#include "core/knobs.h"
+#include "runtime/base/error.h"
+#include "runtime/registry/knobs.h"
 
 namespace gs {
 namespace {

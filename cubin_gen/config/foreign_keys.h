@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/fields.h"
+#include "runtime/base/fields.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "api/boundary.h"
+#include "runtime/api/boundary.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 #include <new>
 #include <system_error>
 
-#include "api/handles.h"
-#include "runner/chain.h"
+#include "runtime/api/handles.h"
+#include "runtime/runner/chain.h"
 
 namespace gs {
 namespace {

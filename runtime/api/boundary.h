@@ -14,9 +14,9 @@
 #include <memory>
 #include <string_view>
 
-#include "core/error.h"
 #include "gemmsmith/runner.h"
-#include "runner/prepared.h"
+#include "runtime/base/error.h"
+#include "runtime/runner/prepared.h"
 
 namespace gs {
 

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <string>
 
-#include "runner/prepared.h"
-#include "runner/runner.h"
+#include "runtime/runner/prepared.h"
+#include "runtime/runner/runner.h"
 
 struct gemmsmith_runner {
   struct Shared {

@@ -1,9 +1,9 @@
 #include <sstream>
 #include <string>
 
-#include "api/boundary.h"
-#include "api/handles.h"
-#include "runner/warm_up.h"
+#include "runtime/api/boundary.h"
+#include "runtime/api/handles.h"
+#include "runtime/runner/warm_up.h"
 
 namespace gs {
 namespace {

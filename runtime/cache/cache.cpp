@@ -1,4 +1,4 @@
-#include "cache/cache.h"
+#include "runtime/cache/cache.h"
 
 #include <algorithm>
 #include <cmath>

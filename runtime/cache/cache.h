@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "cache/entry.h"
-#include "core/device_description.h"
-#include "core/fields.h"
+#include "runtime/base/fields.h"
+#include "runtime/cache/entry.h"
+#include "runtime/hardware/device_description.h"
 
 namespace gs {
 

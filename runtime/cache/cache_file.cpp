@@ -1,7 +1,7 @@
 // Rewriting a large cache for every result would make a long tuning quadratic. So results are appended to FILE.journal,
 // each line a small cache of its own, and folded into the file whenever the journal has outgrown it. Merging an entry
 // twice changes nothing, so a kill between any two steps is harmless.
-#include "cache/cache_file.h"
+#include "runtime/cache/cache_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <ctime>
 
-#include "cache/cache_text.h"
-#include "cache/shared_file.h"
-#include "core/error.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_text.h"
+#include "runtime/cache/shared_file.h"
 
 namespace gs {
 namespace {

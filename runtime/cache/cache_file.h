@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <functional>
 
-#include "cache/cache.h"
+#include "runtime/cache/cache.h"
 
 namespace gs {
 

@@ -2,9 +2,9 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "cache/cache_text.h"
-#include "core/error.h"
-#include "core/json.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "runtime/cache/cache_text.h"
 
 namespace gs {
 namespace {

@@ -1,4 +1,4 @@
-#include "cache/cache_text.h"
+#include "runtime/cache/cache_text.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include <cmath>
 #include <ctime>
 
-#include "cache/object_text.h"
+#include "runtime/cache/object_text.h"
 
 namespace gs {
 namespace {

@@ -1,4 +1,4 @@
-#include "cache/misses.h"
+#include "runtime/cache/misses.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "cache/cache.h"
-#include "cache/object_text.h"
-#include "cache/shared_file.h"
-#include "core/error.h"
-#include "core/json.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "runtime/cache/cache.h"
+#include "runtime/cache/object_text.h"
+#include "runtime/cache/shared_file.h"
 
 namespace gs {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/fields.h"
+#include "runtime/base/fields.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
-#include "cache/object_text.h"
+#include "runtime/cache/object_text.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/json.h"
+#include "runtime/base/json.h"
 
 namespace gs {
 namespace {

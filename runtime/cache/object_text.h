@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "cache/entry.h"
-#include "core/fields.h"
+#include "runtime/base/fields.h"
+#include "runtime/cache/entry.h"
 
 namespace gs {
 

@@ -1,8 +1,8 @@
-#include "cache/shared_file.h"
+#include "runtime/cache/shared_file.h"
 
 #include <unistd.h>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 

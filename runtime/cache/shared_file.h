@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "core/files.h"
+#include "runtime/base/files.h"
 
 namespace gs {
 

@@ -1,10 +1,10 @@
-#include "device/cuda_description.h"
+#include "runtime/device/cuda_description.h"
 
 #include <array>
 #include <cstdlib>
 #include <tuple>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

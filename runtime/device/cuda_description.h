@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "core/device_description.h"
-#include "device/driver.h"
+#include "runtime/device/driver.h"
+#include "runtime/hardware/device_description.h"
 
 namespace gs {
 

@@ -1,10 +1,10 @@
-#include "device/cuda_device.h"
+#include "runtime/device/cuda_device.h"
 
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
-#include "device/cuda_description.h"
+#include "runtime/base/error.h"
+#include "runtime/device/cuda_description.h"
 
 namespace gs {
 namespace {

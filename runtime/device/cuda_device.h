@@ -6,9 +6,9 @@
 #include <mutex>
 #include <vector>
 
-#include "device/device.h"
-#include "device/driver.h"
-#include "device/open.h"
+#include "runtime/device/device.h"
+#include "runtime/device/driver.h"
+#include "runtime/device/open.h"
 
 namespace gs {
 

@@ -5,9 +5,9 @@
 #include <functional>
 #include <memory>
 
-#include "core/device_description.h"
-#include "gate/gate.h"
-#include "tactic/catalog.h"
+#include "runtime/device/catalog.h"
+#include "runtime/hardware/device_description.h"
+#include "runtime/plan/gate.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
-#include "device/driver.h"
+#include "runtime/device/driver.h"
 
-#include "core/error.h"
-#include "device/shared_library.h"
+#include "runtime/base/error.h"
+#include "runtime/device/shared_library.h"
 
 namespace gs {
 namespace {

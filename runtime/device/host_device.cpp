@@ -1,4 +1,4 @@
-#include "device/host_device.h"
+#include "runtime/device/host_device.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include <fstream>
 #include <limits>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "device/device.h"
-#include "device/open.h"
-#include "device/thread_pool.h"
+#include "runtime/device/device.h"
+#include "runtime/device/open.h"
+#include "runtime/device/thread_pool.h"
 
 namespace gs {
 

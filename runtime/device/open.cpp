@@ -1,4 +1,4 @@
-#include "device/open.h"
+#include "runtime/device/open.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/error.h"
-#include "device/cuda_description.h"
-#include "device/cuda_device.h"
-#include "device/host_device.h"
+#include "runtime/base/error.h"
+#include "runtime/device/cuda_description.h"
+#include "runtime/device/cuda_device.h"
+#include "runtime/device/host_device.h"
 
 namespace gs {
 namespace {

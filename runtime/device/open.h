@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "device/device.h"
+#include "runtime/device/device.h"
 
 namespace gs {
 

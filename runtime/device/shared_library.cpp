@@ -1,10 +1,10 @@
-#include "device/shared_library.h"
+#include "runtime/device/shared_library.h"
 
 #include <dlfcn.h>
 
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 

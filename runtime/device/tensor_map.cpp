@@ -1,10 +1,10 @@
-#include "device/tensor_map.h"
+#include "runtime/device/tensor_map.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "core/error.h"
-#include "device/driver.h"
+#include "runtime/base/error.h"
+#include "runtime/device/driver.h"
 
 namespace gs {
 namespace {

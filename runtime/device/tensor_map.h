@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "args/tensor_map.h"
+#include "kernels/args/tensor_map.h"
 
 namespace gs {
 

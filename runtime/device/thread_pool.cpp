@@ -1,4 +1,4 @@
-#include "device/thread_pool.h"
+#include "runtime/device/thread_pool.h"
 
 #include <memory>
 #include <system_error>

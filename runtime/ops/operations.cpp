@@ -1,11 +1,11 @@
 // The table of operations: the only place outside their own folders that names them.
 #include <vector>
 
-#include "ops/gemm/gemm_problem.h"
-#include "ops/moe/problems.h"
-#include "ops/permute/permute_problem.h"
-#include "ops/quantize/quantize_problem.h"
-#include "problem/problem.h"
+#include "runtime/ops/gemm/problem.h"
+#include "runtime/ops/moe/problems.h"
+#include "runtime/ops/permute/problem.h"
+#include "runtime/ops/quantize/problem.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "core/checked.h"
-#include "core/kernel.h"
+#include "runtime/base/checked.h"
+#include "runtime/registry/kernel.h"
 
 namespace gs {
 

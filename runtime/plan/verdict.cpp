@@ -1,4 +1,4 @@
-#include "plan/verdict.h"
+#include "runtime/plan/verdict.h"
 
 #include <fmt/core.h>
 

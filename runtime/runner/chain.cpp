@@ -1,9 +1,9 @@
-#include "runner/chain.h"
+#include "runtime/runner/chain.h"
 
 #include <algorithm>
 #include <set>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "runner/runner.h"
-#include "runner/selection.h"
+#include "runtime/runner/runner.h"
+#include "runtime/runner/selection.h"
 
 namespace gs {
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <atomic>
 
-#include "core/error.h"
-#include "tactic/tactic.h"
+#include "runtime/base/error.h"
+#include "runtime/tactic/tactic.h"
 
 namespace gs {
 

@@ -1,14 +1,14 @@
-#include "runner/prepared.h"
+#include "runtime/runner/prepared.h"
 
 #include <algorithm>
 #include <atomic>
 #include <optional>
 
-#include "core/error.h"
-#include "device/cuda_device.h"
-#include "runner/chain.h"
-#include "runner/descent.h"
-#include "runner/runner.h"
+#include "runtime/base/error.h"
+#include "runtime/device/cuda_device.h"
+#include "runtime/runner/chain.h"
+#include "runtime/runner/descent.h"
+#include "runtime/runner/runner.h"
 
 namespace gs {
 namespace {

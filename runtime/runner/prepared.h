@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "problem/problem.h"
-#include "runner/selection.h"
+#include "runtime/runner/selection.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
-#include "runner/runner.h"
+#include "runtime/runner/runner.h"
 
-#include "cache/cache_file.h"
-#include "cache/misses.h"
-#include "core/error.h"
-#include "runner/prepared.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_file.h"
+#include "runtime/cache/misses.h"
+#include "runtime/runner/prepared.h"
 
 namespace gs {
 namespace {

@@ -12,9 +12,9 @@
 #include <optional>
 #include <vector>
 
-#include "device/open.h"
 #include "gemmsmith/runner.h"
-#include "runner/selection.h"
+#include "runtime/device/open.h"
+#include "runtime/runner/selection.h"
 
 namespace gs {
 

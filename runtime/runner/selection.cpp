@@ -1,11 +1,11 @@
-#include "runner/selection.h"
+#include "runtime/runner/selection.h"
 
 #include <algorithm>
 #include <limits>
 #include <tuple>
 
-#include "cache/cache.h"
-#include "core/error.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache.h"
 
 namespace gs {
 namespace {

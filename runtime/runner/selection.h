@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "problem/problem.h"
-#include "tactic/m_range.h"
+#include "runtime/tactic/m_range.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "runner/subprocess.h"
+#include "runtime/runner/subprocess.h"
 
 #include <fcntl.h>
 #include <spawn.h>

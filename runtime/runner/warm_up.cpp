@@ -1,4 +1,4 @@
-#include "runner/warm_up.h"
+#include "runtime/runner/warm_up.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -9,11 +9,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "core/error.h"
-#include "core/json.h"
-#include "device/cuda_device.h"
-#include "runner/prepared.h"
-#include "runner/subprocess.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "runtime/device/cuda_device.h"
+#include "runtime/runner/prepared.h"
+#include "runtime/runner/subprocess.h"
 
 namespace gs {
 namespace {

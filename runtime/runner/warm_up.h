@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "runner/runner.h"
+#include "runtime/runner/runner.h"
 
 namespace gs {
 

@@ -1,8 +1,8 @@
-#include "tactic/tactic.h"
+#include "runtime/tactic/tactic.h"
 
 #include <algorithm>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "device/device.h"
-#include "gate/gate.h"
-#include "plan/plan.h"
+#include "runtime/device/device.h"
+#include "runtime/plan/gate.h"
+#include "runtime/plan/plan.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "verify/checked_output.h"
+#include "runtime/verify/checked_output.h"
 
 #include <fmt/core.h>
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "verify/verifier.h"
+#include "runtime/verify/verifier.h"
 
 namespace gs::verify {
 

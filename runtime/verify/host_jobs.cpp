@@ -3,8 +3,8 @@
 #include <mutex>
 #include <vector>
 
-#include "verify/product_tiles.h"
-#include "verify/verifier.h"
+#include "kernels/verify/product_tiles.h"
+#include "runtime/verify/verifier.h"
 
 namespace gs::verify {
 namespace {

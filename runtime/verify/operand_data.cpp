@@ -1,4 +1,4 @@
-#include "verify/operand_data.h"
+#include "runtime/verify/operand_data.h"
 
 #include <algorithm>
 #include <cmath>

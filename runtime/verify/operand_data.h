@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "verify/verifier.h"
+#include "runtime/verify/verifier.h"
 
 namespace gs::verify {
 

@@ -1,10 +1,10 @@
-#include "verify/verifier.h"
+#include "runtime/verify/verifier.h"
 
 #include <cstdlib>
 
-#include "core/error.h"
-#include "primitives/grid_stride.h"
-#include "tactic/auxiliary.h"
+#include "kernels/primitives/grid_stride.h"
+#include "runtime/base/error.h"
+#include "runtime/device/auxiliary.h"
 
 namespace gs::verify {
 namespace {

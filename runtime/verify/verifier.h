@@ -7,11 +7,11 @@
 #include <string_view>
 #include <vector>
 
-#include "device/device.h"
-#include "problem/fixture.h"
-#include "verify/compare.h"
-#include "verify/fill.h"
-#include "verify/product.h"
+#include "kernels/verify/compare.h"
+#include "kernels/verify/fill.h"
+#include "kernels/verify/product.h"
+#include "runtime/device/device.h"
+#include "runtime/tactic/fixture.h"
 
 namespace gs::verify {
 

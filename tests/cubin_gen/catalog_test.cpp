@@ -1,10 +1,10 @@
-#include "tactic/catalog.h"
+#include "runtime/device/catalog.h"
 
-#include "core/hash.h"
-#include "core/kernel_family.h"
-#include "core/registry.h"
-#include "core/text.h"
-#include "support/test.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
+#include "runtime/registry/kernel_family.h"
+#include "runtime/registry/registry.h"
+#include "tests/support/test.h"
 
 namespace gs::test {
 namespace {

@@ -1,9 +1,9 @@
-#include "config/config.h"
+#include "cubin_gen/config/config.h"
 
 #include <fmt/core.h>
 
-#include "core/text.h"
-#include "support/test.h"
+#include "runtime/base/text.h"
+#include "tests/support/test.h"
 
 namespace gs::test {
 namespace {

@@ -2,7 +2,6 @@
 file(GLOB_RECURSE reader_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/workloads/*.cpp
      ${PROJECT_SOURCE_DIR}/tools/report/*.cpp)
 add_library(gemmsmith_readers STATIC ${reader_sources} no_kernels.cpp $<TARGET_OBJECTS:gemmsmith_objects>)
-target_include_directories(gemmsmith_readers PUBLIC ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(gemmsmith_readers PUBLIC gemmsmith_core)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzz.cpp)

@@ -1,6 +1,6 @@
-#include "cache/cache_text.h"
-#include "core/error.h"
-#include "report/report.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_text.h"
+#include "tools/report/report.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   gs::Cache cache;

@@ -1,5 +1,5 @@
-#include "config/cubin_set.h"
-#include "core/error.h"
+#include "cubin_gen/config/cubin_set.h"
+#include "runtime/base/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   constexpr int64_t kMaxEntriesExpanded = 200;

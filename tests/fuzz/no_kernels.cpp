@@ -1,5 +1,5 @@
 // Stands in for the built-in registry, so that the fuzzers need no cubins.
-#include "tactic/builtin_registry.h"
+#include "runtime/device/builtin_registry.h"
 
 const gs::Registry& gs::builtin_registry() {
   static const std::string bytes = encode_registry({}, "none");

@@ -1,6 +1,6 @@
-#include "core/error.h"
-#include "core/knobs.h"
-#include "core/registry.h"
+#include "runtime/base/error.h"
+#include "runtime/registry/knobs.h"
+#include "runtime/registry/registry.h"
 
 namespace {
 

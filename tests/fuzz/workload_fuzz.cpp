@@ -1,6 +1,6 @@
-#include "core/error.h"
-#include "workloads/source.h"
-#include "workloads/workload_json.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/source.h"
+#include "tools/workloads/workload_json.h"
 
 namespace {
 

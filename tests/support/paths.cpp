@@ -1,10 +1,10 @@
-#include "support/paths.h"
+#include "tests/support/paths.h"
 
 #include <cstdlib>
 #include <string>
 
-#include "core/error.h"
-#include "core/files.h"
+#include "runtime/base/error.h"
+#include "runtime/base/files.h"
 
 namespace gs::test {
 

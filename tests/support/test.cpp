@@ -1,4 +1,4 @@
-#include "support/test.h"
+#include "tests/support/test.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>

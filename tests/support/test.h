@@ -14,7 +14,7 @@ using Catch::Approx;
 
 #include <string>
 
-#include "support/paths.h"
+#include "tests/support/paths.h"
 
 namespace gs::test {
 

@@ -1,10 +1,10 @@
-#include "cli/cache_option.h"
+#include "tools/cli/cache_option.h"
 
 #include <filesystem>
 
-#include "cache/cache_file.h"
-#include "cli/output.h"
-#include "core/error.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_file.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 

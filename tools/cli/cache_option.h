@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "cache/cache.h"
-#include "cli/command.h"
+#include "runtime/cache/cache.h"
+#include "tools/cli/command.h"
 
 namespace gs {
 

@@ -1,15 +1,15 @@
-#include "cli/cache_rules.h"
+#include "tools/cli/cache_rules.h"
 
 #include <algorithm>
 
-#include "cache/cache_file.h"
-#include "cache/shared_file.h"
-#include "cli/common_options.h"
-#include "cli/output.h"
-#include "cli/site.h"
-#include "cli/work_options.h"
-#include "core/error.h"
-#include "report/labels.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_file.h"
+#include "runtime/cache/shared_file.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/output.h"
+#include "tools/cli/site.h"
+#include "tools/cli/work_options.h"
+#include "tools/report/labels.h"
 
 namespace gs {
 namespace {

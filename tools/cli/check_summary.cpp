@@ -1,4 +1,4 @@
-#include "cli/check_summary.h"
+#include "tools/cli/check_summary.h"
 
 #include <fmt/core.h>
 
@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "cli/results.h"
-#include "core/json.h"
-#include "core/kernel_family.h"
-#include "core/text.h"
+#include "runtime/base/json.h"
+#include "runtime/base/text.h"
+#include "runtime/registry/kernel_family.h"
+#include "tools/cli/results.h"
 
 namespace gs {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/site.h"
-#include "tuning/checker.h"
-#include "workloads/workload.h"
+#include "tools/cli/site.h"
+#include "tools/tuning/checker.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

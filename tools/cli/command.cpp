@@ -1,7 +1,7 @@
-#include "cli/command.h"
+#include "tools/cli/command.h"
 
-#include "core/error.h"
-#include "core/fields.h"
+#include "runtime/base/error.h"
+#include "runtime/base/fields.h"
 
 namespace gs {
 

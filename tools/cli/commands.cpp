@@ -1,4 +1,4 @@
-#include "cli/command.h"
+#include "tools/cli/command.h"
 
 namespace gs {
 

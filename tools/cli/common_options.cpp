@@ -1,8 +1,8 @@
-#include "cli/common_options.h"
+#include "tools/cli/common_options.h"
 
 #include <fstream>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 

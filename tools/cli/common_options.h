@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "cli/command.h"
-#include "core/condition.h"
+#include "runtime/base/condition.h"
+#include "tools/cli/command.h"
 
 namespace gs {
 

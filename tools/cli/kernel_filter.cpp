@@ -1,9 +1,9 @@
-#include "cli/kernel_filter.h"
+#include "tools/cli/kernel_filter.h"
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/knobs.h"
+#include "runtime/base/error.h"
+#include "runtime/registry/knobs.h"
 
 namespace gs {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/common_options.h"
-#include "config/entry.h"
+#include "cubin_gen/config/entry.h"
+#include "tools/cli/common_options.h"
 
 namespace gs {
 

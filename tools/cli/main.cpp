@@ -1,4 +1,4 @@
-#include "cli/command.h"
-#include "cli/parser.h"
+#include "tools/cli/command.h"
+#include "tools/cli/parser.h"
 
 int main(int argc, char** argv) { return gs::run_command_line(gs::commands(), argc, argv); }

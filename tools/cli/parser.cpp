@@ -1,4 +1,4 @@
-#include "cli/parser.h"
+#include "tools/cli/parser.h"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <new>
 
-#include "cli/output.h"
-#include "core/error.h"
+#include "runtime/base/error.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cli/command.h"
+#include "tools/cli/command.h"
 
 namespace gs {
 

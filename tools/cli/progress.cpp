@@ -1,4 +1,4 @@
-#include "cli/progress.h"
+#include "tools/cli/progress.h"
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>
@@ -10,7 +10,7 @@
 #include <string>
 #include <utility>
 
-#include "cli/output.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 namespace {

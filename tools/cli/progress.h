@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "tuning/elapsed.h"
+#include "tools/tuning/elapsed.h"
 
 namespace gs {
 

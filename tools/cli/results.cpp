@@ -1,4 +1,4 @@
-#include "cli/results.h"
+#include "tools/cli/results.h"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 
-#include "cli/command.h"
-#include "core/error.h"
-#include "tuning/interrupt.h"
+#include "runtime/base/error.h"
+#include "tools/cli/command.h"
+#include "tools/tuning/interrupt.h"
 
 namespace gs {
 namespace {

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "cache/entry.h"
-#include "cli/output.h"
-#include "tuning/ledger.h"
-#include "tuning/trial.h"
-#include "workloads/workload.h"
+#include "runtime/cache/entry.h"
+#include "tools/cli/output.h"
+#include "tools/tuning/ledger.h"
+#include "tools/tuning/trial.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

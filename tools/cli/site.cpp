@@ -1,10 +1,10 @@
-#include "cli/site.h"
+#include "tools/cli/site.h"
 
 #include <cstdlib>
 
-#include "cli/common_options.h"
-#include "cli/output.h"
-#include "core/error.h"
+#include "runtime/base/error.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 namespace {

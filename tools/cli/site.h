@@ -6,10 +6,10 @@
 #include <optional>
 #include <string>
 
-#include "cli/command.h"
-#include "device/open.h"
-#include "tuning/filter.h"
-#include "tuning/isolated_lab.h"
+#include "runtime/device/open.h"
+#include "tools/cli/command.h"
+#include "tools/tuning/filter.h"
+#include "tools/tuning/isolated_lab.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "cli/tune_summary.h"
+#include "tools/cli/tune_summary.h"
 
 #include <fmt/core.h>
 
@@ -6,10 +6,10 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "cli/results.h"
-#include "core/json.h"
-#include "core/text.h"
-#include "report/labels.h"
+#include "runtime/base/json.h"
+#include "runtime/base/text.h"
+#include "tools/cli/results.h"
+#include "tools/report/labels.h"
 
 namespace gs {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/site.h"
-#include "tuning/tuner.h"
+#include "tools/cli/site.h"
+#include "tools/tuning/tuner.h"
 
 namespace gs {
 

@@ -1,11 +1,11 @@
-#include "cli/work_options.h"
+#include "tools/cli/work_options.h"
 
 #include <algorithm>
 #include <limits>
 
-#include "cli/common_options.h"
-#include "cli/output.h"
-#include "core/error.h"
+#include "runtime/base/error.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 namespace {

@@ -1,8 +1,8 @@
 // WORK: a file or folder, or one problem's fields as flags.
 #pragma once
 
-#include "cli/command.h"
-#include "workloads/workload.h"
+#include "tools/cli/command.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

@@ -5,14 +5,14 @@
 #include <map>
 #include <thread>
 
-#include "cli/common_options.h"
-#include "cli/kernel_filter.h"
-#include "cli/output.h"
-#include "cli/parser.h"
-#include "compiler/build_kernels.h"
-#include "compiler/compiler.h"
-#include "core/error.h"
-#include "core/knobs.h"
+#include "cubin_gen/compiler/build_kernels.h"
+#include "cubin_gen/compiler/compiler.h"
+#include "runtime/base/error.h"
+#include "runtime/registry/knobs.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/kernel_filter.h"
+#include "tools/cli/output.h"
+#include "tools/cli/parser.h"
 
 namespace gs {
 namespace {

@@ -1,4 +1,4 @@
-#include "report/chart.h"
+#include "tools/report/chart.h"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "report/html.h"
+#include "tools/report/html.h"
 
 namespace gs {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "report/timings.h"
+#include "tools/report/timings.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "report/html.h"
+#include "tools/report/html.h"
 
 #include <fmt/core.h>
 

@@ -1,10 +1,10 @@
-#include "report/labels.h"
+#include "tools/report/labels.h"
 
 #include <fmt/core.h>
 
 #include <set>
 
-#include "core/text.h"
+#include "runtime/base/text.h"
 
 namespace gs {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "cache/cache.h"
+#include "runtime/cache/cache.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "report/report.h"
+#include "tools/report/report.h"
 
 #include <fmt/core.h>
 
@@ -7,12 +7,12 @@
 #include <cmath>
 #include <map>
 
-#include "cache/cache_text.h"
-#include "core/text.h"
-#include "report/chart.h"
-#include "report/html.h"
-#include "report/labels.h"
-#include "workloads/workload.h"
+#include "runtime/base/text.h"
+#include "runtime/cache/cache_text.h"
+#include "tools/report/chart.h"
+#include "tools/report/html.h"
+#include "tools/report/labels.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 namespace {

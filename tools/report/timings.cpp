@@ -1,4 +1,4 @@
-#include "report/timings.h"
+#include "tools/report/timings.h"
 
 #include <algorithm>
 #include <cmath>

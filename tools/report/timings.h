@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/cache.h"
+#include "runtime/cache/cache.h"
 
 namespace gs {
 

@@ -1,8 +1,8 @@
-#include "tuning/agenda.h"
+#include "tools/tuning/agenda.h"
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "runtime/base/text.h"
 
 namespace gs {
 namespace {

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "cache/cache.h"
-#include "tuning/filter.h"
-#include "tuning/search.h"
-#include "tuning/tactic_index.h"
+#include "runtime/cache/cache.h"
+#include "tools/tuning/filter.h"
+#include "tools/tuning/search.h"
+#include "tools/tuning/tactic_index.h"
 
 namespace gs {
 

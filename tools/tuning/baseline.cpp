@@ -1,9 +1,9 @@
-#include "tuning/baseline.h"
+#include "tools/tuning/baseline.h"
 
 #include <algorithm>
 #include <limits>
 
-#include "tuning/survey.h"
+#include "tools/tuning/survey.h"
 
 namespace gs {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "tuning/lab.h"
-#include "tuning/tactic_index.h"
+#include "tools/tuning/lab.h"
+#include "tools/tuning/tactic_index.h"
 
 namespace gs {
 

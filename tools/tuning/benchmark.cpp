@@ -1,4 +1,4 @@
-#include "tuning/benchmark.h"
+#include "tools/tuning/benchmark.h"
 
 #include <cstdint>
 #include <thread>

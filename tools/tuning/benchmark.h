@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "tuning/baseline.h"
-#include "tuning/survey.h"
+#include "tools/tuning/baseline.h"
+#include "tools/tuning/survey.h"
 
 namespace gs {
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "tuning/elapsed.h"
-#include "tuning/search.h"
+#include "tools/tuning/elapsed.h"
+#include "tools/tuning/search.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "tuning/checker.h"
+#include "tools/tuning/checker.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include <set>
 #include <utility>
 
-#include "core/hash.h"
+#include "runtime/base/hash.h"
 
 namespace gs {
 

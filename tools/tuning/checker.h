@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tuning/survey.h"
+#include "tools/tuning/survey.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "tuning/filter.h"
+#include "tools/tuning/filter.h"
 
 #include <fnmatch.h>
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tactic/tactic.h"
+#include "runtime/tactic/tactic.h"
 
 namespace gs {
 

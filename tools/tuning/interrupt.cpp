@@ -1,4 +1,4 @@
-#include "tuning/interrupt.h"
+#include "tools/tuning/interrupt.h"
 
 #include <atomic>
 #include <csignal>

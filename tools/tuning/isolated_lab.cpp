@@ -1,8 +1,8 @@
-#include "tuning/isolated_lab.h"
+#include "tools/tuning/isolated_lab.h"
 
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "device/open.h"
-#include "tuning/lab.h"
-#include "tuning/worker/process.h"
-#include "tuning/worker/protocol.h"
+#include "runtime/device/open.h"
+#include "tools/tuning/lab.h"
+#include "tools/tuning/worker/process.h"
+#include "tools/tuning/worker/protocol.h"
 
 namespace gs {
 

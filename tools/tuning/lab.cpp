@@ -1,4 +1,4 @@
-#include "tuning/lab.h"
+#include "tools/tuning/lab.h"
 
 #include <utility>
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "problem/problem.h"
-#include "tuning/trial.h"
+#include "runtime/tactic/problem.h"
+#include "tools/tuning/trial.h"
 
 namespace gs {
 

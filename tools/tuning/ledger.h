@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "tuning/elapsed.h"
+#include "tools/tuning/elapsed.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "tuning/rejections.h"
+#include "tools/tuning/rejections.h"
 
 #include <algorithm>
 

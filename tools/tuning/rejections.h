@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "cache/entry.h"
-#include "plan/verdict.h"
+#include "runtime/cache/entry.h"
+#include "runtime/plan/verdict.h"
 
 namespace gs {
 

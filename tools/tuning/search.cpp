@@ -1,12 +1,12 @@
-#include "tuning/search.h"
+#include "tools/tuning/search.h"
 
 #include <algorithm>
 #include <array>
 #include <limits>
 #include <utility>
 
-#include "tuning/elapsed.h"
-#include "tuning/shortlist.h"
+#include "tools/tuning/elapsed.h"
+#include "tools/tuning/shortlist.h"
 
 namespace gs {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tuning/baseline.h"
-#include "tuning/survey.h"
+#include "tools/tuning/baseline.h"
+#include "tools/tuning/survey.h"
 
 namespace gs {
 

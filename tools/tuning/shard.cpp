@@ -1,4 +1,4 @@
-#include "tuning/shard.h"
+#include "tools/tuning/shard.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include <queue>
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

@@ -1,4 +1,4 @@
-#include "tuning/shortlist.h"
+#include "tools/tuning/shortlist.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "tuning/survey.h"
+#include "tools/tuning/survey.h"
 
 #include <fmt/core.h>
 

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "cache/entry.h"
-#include "tuning/filter.h"
-#include "tuning/lab.h"
-#include "tuning/rejections.h"
-#include "tuning/tactic_index.h"
+#include "runtime/cache/entry.h"
+#include "tools/tuning/filter.h"
+#include "tools/tuning/lab.h"
+#include "tools/tuning/rejections.h"
+#include "tools/tuning/tactic_index.h"
 
 namespace gs {
 

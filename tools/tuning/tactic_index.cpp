@@ -1,4 +1,4 @@
-#include "tuning/tactic_index.h"
+#include "tools/tuning/tactic_index.h"
 
 namespace gs {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "problem/problem.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

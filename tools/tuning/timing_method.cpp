@@ -1,4 +1,4 @@
-#include "tuning/timing_method.h"
+#include "tools/tuning/timing_method.h"
 
 #include <fmt/core.h>
 

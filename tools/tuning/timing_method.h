@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "problem/problem.h"
-#include "tuning/lab.h"
+#include "runtime/tactic/problem.h"
+#include "tools/tuning/lab.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "tuning/trial.h"
+#include "tools/tuning/trial.h"
 
 namespace gs {
 

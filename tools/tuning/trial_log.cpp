@@ -1,4 +1,4 @@
-#include "tuning/trial_log.h"
+#include "tools/tuning/trial_log.h"
 
 #include <sys/file.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "tuning/search.h"
-#include "workloads/workload.h"
+#include "tools/tuning/search.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

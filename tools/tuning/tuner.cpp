@@ -1,10 +1,10 @@
-#include "tuning/tuner.h"
+#include "tools/tuning/tuner.h"
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

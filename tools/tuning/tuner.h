@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "cache/cache_file.h"
-#include "tuning/agenda.h"
-#include "tuning/budget.h"
-#include "tuning/search.h"
-#include "workloads/workload.h"
+#include "runtime/cache/cache_file.h"
+#include "tools/tuning/agenda.h"
+#include "tools/tuning/budget.h"
+#include "tools/tuning/search.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

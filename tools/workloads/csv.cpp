@@ -1,11 +1,11 @@
-#include "workloads/csv.h"
+#include "tools/workloads/csv.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
-#include "core/fields.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "runtime/base/fields.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

@@ -1,9 +1,9 @@
-#include "workloads/dtypes.h"
+#include "tools/workloads/dtypes.h"
 
 #include <array>
 
-#include "core/error.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 

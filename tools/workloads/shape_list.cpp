@@ -1,16 +1,16 @@
-#include "workloads/shape_list.h"
+#include "tools/workloads/shape_list.h"
 
 #include <algorithm>
 #include <set>
 
-#include "cache/cache.h"
-#include "cache/misses.h"
-#include "core/error.h"
-#include "workloads/csv.h"
-#include "workloads/shape_table.h"
-#include "workloads/source.h"
-#include "workloads/text.h"
-#include "workloads/tunable_op.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache.h"
+#include "runtime/cache/misses.h"
+#include "tools/workloads/csv.h"
+#include "tools/workloads/shape_table.h"
+#include "tools/workloads/source.h"
+#include "tools/workloads/text.h"
+#include "tools/workloads/tunable_op.h"
 
 namespace gs {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workloads/workload.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

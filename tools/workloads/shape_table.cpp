@@ -1,13 +1,13 @@
-#include "workloads/shape_table.h"
+#include "tools/workloads/shape_table.h"
 
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
-#include "workloads/csv.h"
-#include "workloads/dtypes.h"
-#include "workloads/source.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/csv.h"
+#include "tools/workloads/dtypes.h"
+#include "tools/workloads/source.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workloads/shape_list.h"
+#include "tools/workloads/shape_list.h"
 
 namespace gs {
 

@@ -1,14 +1,14 @@
-#include "workloads/source.h"
+#include "tools/workloads/source.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "core/json.h"
-#include "workloads/model/model.h"
-#include "workloads/shape_list.h"
-#include "workloads/text.h"
-#include "workloads/workload_json.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "tools/workloads/model/model.h"
+#include "tools/workloads/shape_list.h"
+#include "tools/workloads/text.h"
+#include "tools/workloads/workload_json.h"
 
 namespace gs {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/files.h"
-#include "workloads/workload.h"
+#include "runtime/base/files.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

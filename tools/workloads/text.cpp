@@ -1,4 +1,4 @@
-#include "workloads/text.h"
+#include "tools/workloads/text.h"
 
 #include <algorithm>
 

@@ -1,11 +1,11 @@
-#include "workloads/tunable_op.h"
+#include "tools/workloads/tunable_op.h"
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "workloads/csv.h"
-#include "workloads/dtypes.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/csv.h"
+#include "tools/workloads/dtypes.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "workloads/shape_list.h"
+#include "tools/workloads/shape_list.h"
 
 namespace gs {
 

@@ -1,12 +1,12 @@
-#include "workloads/workload.h"
+#include "tools/workloads/workload.h"
 
 #include <algorithm>
 #include <set>
 
-#include "core/error.h"
-#include "core/text.h"
-#include "workloads/dtypes.h"
-#include "workloads/source.h"
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+#include "tools/workloads/dtypes.h"
+#include "tools/workloads/source.h"
 
 namespace gs {
 namespace {

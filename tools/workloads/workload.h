@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "cache/entry.h"
-#include "core/condition.h"
-#include "core/fields.h"
-#include "problem/problem.h"
+#include "runtime/base/condition.h"
+#include "runtime/base/fields.h"
+#include "runtime/cache/entry.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

@@ -1,13 +1,13 @@
-#include "workloads/workload_json.h"
+#include "tools/workloads/workload_json.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "cache/cache_text.h"
-#include "cache/object_text.h"
-#include "core/error.h"
-#include "workloads/source.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_text.h"
+#include "runtime/cache/object_text.h"
+#include "tools/workloads/source.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

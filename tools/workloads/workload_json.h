@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
-#include "core/json.h"
-#include "workloads/workload.h"
+#include "runtime/base/json.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 

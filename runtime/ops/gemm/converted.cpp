@@ -1,12 +1,12 @@
-#include "ops/gemm/converted.h"
+#include "runtime/ops/gemm/converted.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "core/error.h"
-#include "ops/quantize/quantize_tactic.h"
-#include "primitives/grid_stride.h"
-#include "tactic/grid_stride.h"
+#include "kernels/primitives/grid_stride.h"
+#include "runtime/base/error.h"
+#include "runtime/ops/quantize/tactic.h"
+#include "runtime/plan/grid_stride.h"
 
 namespace gs {
 namespace {

@@ -1,8 +1,8 @@
 // Tactics for formats that no kernel takes directly: another tactic, between conversions through the workspace.
 #pragma once
 
-#include "ops/gemm/gemm_spec.h"
-#include "problem/problem.h"
+#include "runtime/ops/gemm/spec/spec.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

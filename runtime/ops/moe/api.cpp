@@ -1,13 +1,13 @@
 // The C entry points of gemmsmith/grouped.h and gemmsmith/moe.h.
 #include <cstring>
 
-#include "api/boundary.h"
 #include "gemmsmith/moe.h"
-#include "ops/gemm/gemm_args.h"
-#include "ops/gemm/packing.h"
-#include "ops/moe/fields.h"
-#include "ops/moe/operands.h"
-#include "ops/moe/problems.h"
+#include "runtime/api/boundary.h"
+#include "runtime/ops/gemm/pack/packing.h"
+#include "runtime/ops/gemm/spec/operands.h"
+#include "runtime/ops/moe/fields.h"
+#include "runtime/ops/moe/operands.h"
+#include "runtime/ops/moe/problems.h"
 
 namespace {
 

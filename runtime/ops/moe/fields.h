@@ -3,10 +3,10 @@
 
 #include <span>
 
-#include "core/fields.h"
 #include "gemmsmith/moe.h"
-#include "ops/moe/specs.h"
-#include "problem/problem.h"
+#include "runtime/base/fields.h"
+#include "runtime/ops/moe/specs.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

@@ -3,10 +3,10 @@
 #include <array>
 #include <atomic>
 
-#include "moe/grouped_epilogue.h"
-#include "ops/gemm/host_tile.h"
-#include "ops/moe/steps.h"
-#include "ops/quantize/quantize_tactic.h"
+#include "kernels/moe/grouped_epilogue.h"
+#include "runtime/ops/gemm/host/host_tile.h"
+#include "runtime/ops/moe/steps.h"
+#include "runtime/ops/quantize/tactic.h"
 
 namespace gs {
 namespace {

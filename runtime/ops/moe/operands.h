@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemmsmith/moe.h"
-#include "ops/moe/specs.h"
+#include "runtime/ops/moe/specs.h"
 
 namespace gs {
 

@@ -1,10 +1,10 @@
 // What the two problems say of their sizes. Their tactics and fixtures have files of their own.
-#include "ops/moe/problems.h"
+#include "runtime/ops/moe/problems.h"
 
-#include "core/error.h"
-#include "ops/gemm/gemm_problem.h"
-#include "ops/moe/fields.h"
-#include "ops/words.h"
+#include "runtime/base/error.h"
+#include "runtime/ops/common/words.h"
+#include "runtime/ops/gemm/problem.h"
+#include "runtime/ops/moe/fields.h"
 
 namespace gs {
 namespace {

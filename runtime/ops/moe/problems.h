@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "ops/moe/specs.h"
-#include "problem/problem.h"
+#include "runtime/ops/moe/specs.h"
+#include "runtime/tactic/problem.h"
 
 namespace gs {
 

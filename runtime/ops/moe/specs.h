@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "args/moe.h"
-#include "ops/gemm/gemm_spec.h"
-#include "ops/moe/traffic.h"
+#include "kernels/args/moe.h"
+#include "runtime/ops/gemm/spec/spec.h"
+#include "runtime/ops/moe/grouped/traffic.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
-#include "ops/moe/steps.h"
+#include "runtime/ops/moe/steps.h"
 
 #include <algorithm>
 
-#include "args/generic_tile_shape.h"
-#include "tactic/grid_stride.h"
+#include "kernels/args/generic_tile_shape.h"
+#include "runtime/plan/grid_stride.h"
 
 namespace gs {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <cstddef>
 
-#include "args/moe.h"
-#include "args/quantize.h"
-#include "device/device.h"
-#include "plan/plan.h"
+#include "kernels/args/moe.h"
+#include "kernels/args/quantize.h"
+#include "runtime/device/device.h"
+#include "runtime/plan/plan.h"
 
 namespace gs {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "formats/scalar.h"
-#include "ops/permute/permute_tactics.h"
+#include "kernels/formats/scalar.h"
+#include "runtime/ops/permute/tactics.h"
 
 namespace gs {
 namespace {

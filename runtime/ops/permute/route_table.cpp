@@ -1,4 +1,4 @@
-#include "ops/permute/route_table.h"
+#include "runtime/ops/permute/route_table.h"
 
 #include <numeric>
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "args/permute.h"
-#include "ops/permute/routes.h"
+#include "kernels/args/permute.h"
+#include "runtime/ops/permute/routes.h"
 
 namespace gs {
 

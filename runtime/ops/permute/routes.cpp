@@ -1,13 +1,13 @@
-#include "ops/permute/routes.h"
+#include "runtime/ops/permute/routes.h"
 
 #include <algorithm>
 #include <numeric>
 #include <string_view>
 #include <utility>
 
-#include "args/permute.h"
-#include "core/checked.h"
-#include "core/error.h"
+#include "kernels/args/permute.h"
+#include "runtime/base/checked.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

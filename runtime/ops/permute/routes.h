@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/checked.h"
+#include "runtime/base/checked.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "ops/quantize/quantize_tactic.h"
-#include "quantize/runs.h"
+#include "kernels/quantize/runs.h"
+#include "runtime/ops/quantize/tactic.h"
 
 namespace gs {
 namespace {

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "cli/cache_option.h"
-#include "cli/common_options.h"
-#include "cli/progress.h"
-#include "cli/results.h"
-#include "cli/site.h"
-#include "cli/work_options.h"
-#include "core/json.h"
-#include "runner/selection.h"
-#include "tuning/benchmark.h"
+#include "runtime/base/json.h"
+#include "runtime/runner/selection.h"
+#include "tools/cli/cache_option.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/progress.h"
+#include "tools/cli/results.h"
+#include "tools/cli/site.h"
+#include "tools/cli/work_options.h"
+#include "tools/tuning/benchmark.h"
 
 namespace gs {
 namespace {

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "cache/cache_file.h"
-#include "cache/object_text.h"
-#include "cli/cache_rules.h"
-#include "cli/common_options.h"
-#include "cli/output.h"
-#include "cli/site.h"
-#include "core/error.h"
-#include "report/labels.h"
-#include "tuning/tactic_index.h"
-#include "workloads/workload.h"
+#include "runtime/base/error.h"
+#include "runtime/cache/cache_file.h"
+#include "runtime/cache/object_text.h"
+#include "tools/cli/cache_rules.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/output.h"
+#include "tools/cli/site.h"
+#include "tools/report/labels.h"
+#include "tools/tuning/tactic_index.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 namespace {

@@ -6,11 +6,11 @@
 #include <limits>
 #include <mutex>
 
-#include "cli/check_summary.h"
-#include "cli/common_options.h"
-#include "cli/progress.h"
-#include "cli/results.h"
-#include "cli/work_options.h"
+#include "tools/cli/check_summary.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/progress.h"
+#include "tools/cli/results.h"
+#include "tools/cli/work_options.h"
 
 namespace gs {
 namespace {

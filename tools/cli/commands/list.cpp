@@ -2,15 +2,15 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "cli/common_options.h"
-#include "cli/kernel_filter.h"
-#include "cli/output.h"
-#include "config/entry.h"
-#include "core/error.h"
-#include "core/json.h"
-#include "core/knobs.h"
-#include "core/text.h"
-#include "tactic/builtin_registry.h"
+#include "cubin_gen/config/entry.h"
+#include "runtime/base/error.h"
+#include "runtime/base/json.h"
+#include "runtime/base/text.h"
+#include "runtime/device/builtin_registry.h"
+#include "runtime/registry/knobs.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/kernel_filter.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 namespace {

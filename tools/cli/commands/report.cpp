@@ -1,12 +1,12 @@
-#include "report/report.h"
+#include "tools/report/report.h"
 
 #include <fmt/core.h>
 
-#include "cache/cache_file.h"
-#include "cli/command.h"
-#include "cli/common_options.h"
-#include "cli/output.h"
-#include "core/files.h"
+#include "runtime/base/files.h"
+#include "runtime/cache/cache_file.h"
+#include "tools/cli/command.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/output.h"
 
 namespace gs {
 namespace {

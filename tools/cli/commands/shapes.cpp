@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include "cli/common_options.h"
-#include "cli/output.h"
-#include "cli/work_options.h"
-#include "core/text.h"
-#include "workloads/workload_json.h"
+#include "runtime/base/text.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/output.h"
+#include "tools/cli/work_options.h"
+#include "tools/workloads/workload_json.h"
 
 namespace gs {
 namespace {

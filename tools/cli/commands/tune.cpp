@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/cache_option.h"
-#include "cli/common_options.h"
-#include "cli/progress.h"
-#include "cli/results.h"
-#include "cli/tune_summary.h"
-#include "cli/work_options.h"
-#include "report/labels.h"
-#include "tuning/interrupt.h"
-#include "tuning/shard.h"
-#include "tuning/trial_log.h"
+#include "tools/cli/cache_option.h"
+#include "tools/cli/common_options.h"
+#include "tools/cli/progress.h"
+#include "tools/cli/results.h"
+#include "tools/cli/tune_summary.h"
+#include "tools/cli/work_options.h"
+#include "tools/report/labels.h"
+#include "tools/tuning/interrupt.h"
+#include "tools/tuning/shard.h"
+#include "tools/tuning/trial_log.h"
 
 namespace gs {
 namespace {

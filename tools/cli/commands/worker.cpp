@@ -1,6 +1,6 @@
-#include "tuning/worker/worker.h"
+#include "tools/tuning/worker/worker.h"
 
-#include "cli/command.h"
+#include "tools/cli/command.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "tuning/worker/channel.h"
+#include "tools/tuning/worker/channel.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -7,7 +7,7 @@
 #include <array>
 #include <cerrno>
 
-#include "tuning/interrupt.h"
+#include "tools/tuning/interrupt.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
-#include "tuning/worker/launcher.h"
+#include "tools/tuning/worker/launcher.h"
 
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "tuning/worker/station.h"
+#include "tools/tuning/worker/station.h"
 
 namespace gs {
 

@@ -1,6 +1,6 @@
-#include "tuning/worker/measurement.h"
+#include "tools/tuning/worker/measurement.h"
 
-#include "tuning/timing_method.h"
+#include "tools/tuning/timing_method.h"
 
 namespace gs {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "tuning/lab.h"
-#include "tuning/worker/launcher.h"
-#include "tuning/worker/station.h"
-#include "tuning/worker/stopwatch.h"
+#include "tools/tuning/lab.h"
+#include "tools/tuning/worker/launcher.h"
+#include "tools/tuning/worker/station.h"
+#include "tools/tuning/worker/stopwatch.h"
 
 namespace gs {
 

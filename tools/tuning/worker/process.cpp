@@ -1,4 +1,4 @@
-#include "tuning/worker/process.h"
+#include "tools/tuning/worker/process.h"
 
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -15,7 +15,7 @@
 #include <system_error>
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

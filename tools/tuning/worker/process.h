@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "tuning/worker/channel.h"
+#include "tools/tuning/worker/channel.h"
 
 namespace gs {
 

@@ -1,8 +1,8 @@
-#include "tuning/worker/protocol.h"
+#include "tools/tuning/worker/protocol.h"
 
 #include <nlohmann/json.hpp>
 
-#include "core/json.h"
+#include "runtime/base/json.h"
 
 namespace gs {
 namespace {

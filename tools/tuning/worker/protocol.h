@@ -6,11 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "core/error.h"
-#include "core/fields.h"
-#include "device/open.h"
-#include "tuning/lab.h"
-#include "tuning/ledger.h"
+#include "runtime/base/error.h"
+#include "runtime/base/fields.h"
+#include "runtime/device/open.h"
+#include "tools/tuning/lab.h"
+#include "tools/tuning/ledger.h"
 
 namespace gs {
 

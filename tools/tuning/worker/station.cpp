@@ -1,10 +1,10 @@
-#include "tuning/worker/station.h"
+#include "tools/tuning/worker/station.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "core/error.h"
-#include "tuning/timing_method.h"
+#include "runtime/base/error.h"
+#include "tools/tuning/timing_method.h"
 
 namespace gs {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "problem/problem.h"
-#include "tuning/ledger.h"
-#include "tuning/tactic_index.h"
+#include "runtime/tactic/problem.h"
+#include "tools/tuning/ledger.h"
+#include "tools/tuning/tactic_index.h"
 
 namespace gs {
 

@@ -1,10 +1,10 @@
-#include "tuning/worker/stopwatch.h"
+#include "tools/tuning/worker/stopwatch.h"
 
 #include <type_traits>
 #include <utility>
 
-#include "device/cuda_device.h"
-#include "tuning/elapsed.h"
+#include "runtime/device/cuda_device.h"
+#include "tools/tuning/elapsed.h"
 
 namespace gs {
 namespace {

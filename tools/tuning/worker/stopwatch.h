@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "device/device.h"
+#include "runtime/device/device.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
-#include "tuning/worker/verification.h"
+#include "tools/tuning/worker/verification.h"
 
-#include "tuning/elapsed.h"
-#include "tuning/worker/launcher.h"
+#include "tools/tuning/elapsed.h"
+#include "tools/tuning/worker/launcher.h"
 
 namespace gs {
 namespace {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "tuning/lab.h"
-#include "tuning/worker/station.h"
+#include "tools/tuning/lab.h"
+#include "tools/tuning/worker/station.h"
 
 namespace gs {
 

@@ -1,15 +1,15 @@
-#include "tuning/worker/worker.h"
+#include "tools/tuning/worker/worker.h"
 
 #include <limits>
 #include <memory>
 #include <optional>
 #include <utility>
 
-#include "tuning/timing_method.h"
-#include "tuning/worker/measurement.h"
-#include "tuning/worker/process.h"
-#include "tuning/worker/protocol.h"
-#include "tuning/worker/verification.h"
+#include "tools/tuning/timing_method.h"
+#include "tools/tuning/worker/measurement.h"
+#include "tools/tuning/worker/process.h"
+#include "tools/tuning/worker/protocol.h"
+#include "tools/tuning/worker/verification.h"
 
 namespace gs {
 namespace {

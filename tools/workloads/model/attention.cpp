@@ -1,5 +1,5 @@
-#include "core/error.h"
-#include "workloads/model/blocks.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/model/blocks.h"
 
 namespace gs {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string_view>
 
-#include "workloads/model/family.h"
-#include "workloads/model/rank.h"
-#include "workloads/model/settings.h"
+#include "tools/workloads/model/family.h"
+#include "tools/workloads/model/rank.h"
+#include "tools/workloads/model/settings.h"
 
 namespace gs {
 

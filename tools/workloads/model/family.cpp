@@ -1,9 +1,9 @@
-#include "workloads/model/family.h"
+#include "tools/workloads/model/family.h"
 
 #include <array>
 
-#include "core/error.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "workloads/model/settings.h"
+#include "tools/workloads/model/settings.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
-#include "workloads/model/model.h"
+#include "tools/workloads/model/model.h"
 
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "workloads/model/blocks.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/model/blocks.h"
 
 namespace gs {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "core/json.h"
-#include "workloads/source.h"
+#include "runtime/base/json.h"
+#include "tools/workloads/source.h"
 
 namespace gs {
 

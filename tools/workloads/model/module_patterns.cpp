@@ -1,4 +1,4 @@
-#include "workloads/model/module_patterns.h"
+#include "tools/workloads/model/module_patterns.h"
 
 #include <fnmatch.h>
 
@@ -6,8 +6,8 @@
 #include <cctype>
 #include <regex>
 
-#include "core/error.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

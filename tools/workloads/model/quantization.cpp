@@ -1,8 +1,8 @@
-#include "workloads/model/quantization.h"
+#include "tools/workloads/model/quantization.h"
 
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
+#include "runtime/base/error.h"
 
 namespace gs {
 namespace {

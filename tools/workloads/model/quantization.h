@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "workloads/model/module_patterns.h"
-#include "workloads/model/settings.h"
+#include "tools/workloads/model/module_patterns.h"
+#include "tools/workloads/model/settings.h"
 
 namespace gs {
 

@@ -1,10 +1,10 @@
-#include "workloads/model/rank.h"
+#include "tools/workloads/model/rank.h"
 
 #include <algorithm>
 
-#include "core/checked.h"
-#include "core/error.h"
-#include "workloads/dtypes.h"
+#include "runtime/base/checked.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/dtypes.h"
 
 namespace gs {
 namespace {

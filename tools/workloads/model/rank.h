@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "workloads/model/quantization.h"
-#include "workloads/source.h"
+#include "tools/workloads/model/quantization.h"
+#include "tools/workloads/source.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
-#include "workloads/model/settings.h"
+#include "tools/workloads/model/settings.h"
 
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "workloads/text.h"
+#include "runtime/base/error.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/json.h"
+#include "runtime/base/json.h"
 
 namespace gs {
 

@@ -1,0 +1,132 @@
+#include "runtime/device/catalog.h"
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/base/error.h"
+#include "runtime/device/builtin_registry.h"
+#include "runtime/registry/architecture.h"
+#include "runtime/registry/knobs.h"
+
+namespace gs {
+namespace {
+
+struct CatalogPick {
+  Kernel kernel;
+  const Registry* registry = nullptr;
+  size_t index = 0;
+};
+
+// The positions of the kernels that run on the device; of one kernel's several builds, the closest.
+std::vector<size_t> runnable_kernels(const Registry& registry, const DeviceDescription& device) {
+  const std::vector<Kernel>& kernels = registry.kernels();
+  const auto fit = [&](const Kernel& kernel) {
+    const Architecture* architecture = find_architecture(kernel.arch);
+    return architecture != nullptr ? architecture_fit(*architecture, device.compute_capability) : 0;
+  };
+  std::vector<size_t> runnable;
+  std::map<std::string_view, size_t> place_of_name;
+  for (size_t index = 0; index < kernels.size(); ++index) {
+    if (fit(kernels[index]) == 0) continue;
+    const auto [place, is_new] = place_of_name.try_emplace(kernels[index].name, runnable.size());
+    if (is_new) runnable.push_back(index);
+    if (fit(kernels[index]) > fit(kernels[runnable[place->second]])) runnable[place->second] = index;
+  }
+  return runnable;
+}
+
+// A user's registry may come from another release, so its knobs are checked again and the new ones filled in.
+std::optional<std::string> bring_up_to_date(Kernel& kernel) {
+  for (KernelVariant& variant : kernel.variants) {
+    const auto [checked, family] = check_variant(kernel, variant);
+    if (!checked.faults.empty()) return describe_faults(checked.faults);
+    kernel.knobs = knobs_of_stage(*family, checked.knobs, KnobStage::kCompile);
+    variant.launch_knobs = knobs_of_stage(*family, checked.knobs, KnobStage::kLaunch);
+  }
+  return std::nullopt;
+}
+
+std::vector<CatalogPick> pick_users_kernels(const Registry& registry, const DeviceDescription& device,
+                                            std::vector<std::string>& warnings) {
+  std::vector<CatalogPick> picks;
+  for (const size_t index : runnable_kernels(registry, device)) {
+    Kernel kernel = registry.kernels()[index];
+    if (const auto fault = bring_up_to_date(kernel)) {
+      warnings.push_back(fmt::format("{}: {} is left out: {}", registry.source(), kernel.name, *fault));
+    } else {
+      picks.push_back({std::move(kernel), &registry, index});
+    }
+  }
+  if (picks.empty() && !device.is_host()) {
+    warnings.push_back(
+        fmt::format("{} has no kernel for {} (sm_{})", registry.source(), device.name, device.compute_capability));
+  }
+  return picks;
+}
+
+void add_builtin_kernels(std::vector<CatalogPick>& picks, const DeviceDescription& device, bool support_only) {
+  const Registry& registry = builtin_registry();
+  const auto users_count = std::ssize(picks);
+  for (const size_t index : runnable_kernels(registry, device)) {
+    const Kernel& kernel = registry.kernels()[index];
+    const auto same_family = [&](const CatalogPick& pick) { return pick.kernel.family == kernel.family; };
+    if (support_only && !find_family(kernel.family)->is_support) continue;
+    if (std::none_of(picks.begin(), picks.begin() + users_count, same_family))
+      picks.push_back({kernel, &registry, index});
+  }
+}
+
+}  // namespace
+
+struct Catalog::State {
+  std::optional<Registry> users_registry;
+  std::vector<Kernel> kernels;                              // by family, then in their registry's order
+  std::vector<std::pair<const Registry*, size_t>> origins;  // of each
+  std::vector<std::string> warnings;
+};
+
+Catalog::Catalog(const DeviceDescription& device, const std::optional<std::filesystem::path>& registry)
+    : state_(std::make_unique<State>()) {
+  std::vector<CatalogPick> picks;
+  if (registry) {
+    state_->users_registry = Registry::read(*registry);
+    picks = pick_users_kernels(*state_->users_registry, device, state_->warnings);
+  }
+  if (!device.is_host()) add_builtin_kernels(picks, device, /*support_only=*/registry.has_value());
+  std::stable_sort(picks.begin(), picks.end(),
+                   [](const CatalogPick& a, const CatalogPick& b) { return a.kernel.family < b.kernel.family; });
+  for (CatalogPick& pick : picks) {
+    state_->kernels.push_back(std::move(pick.kernel));
+    state_->origins.emplace_back(pick.registry, pick.index);
+  }
+}
+
+Catalog::~Catalog() = default;
+
+std::span<const Kernel> Catalog::kernels() const { return state_->kernels; }
+
+std::span<const Kernel> Catalog::of_family(std::string_view family) const {
+  const std::span<const Kernel> all = kernels();
+  return {std::partition_point(all.begin(), all.end(), [&](const Kernel& kernel) { return kernel.family < family; }),
+          std::partition_point(all.begin(), all.end(), [&](const Kernel& kernel) { return kernel.family <= family; })};
+}
+
+const Kernel* Catalog::find(std::string_view family, const Fields& knobs) const {
+  for (const Kernel& kernel : of_family(family)) {
+    const auto is_set = [&](const Fields::Field& wanted) {
+      const Value* value = kernel.knobs.find(wanted.first);
+      return value != nullptr && *value == wanted.second;
+    };
+    if (std::all_of(knobs.begin(), knobs.end(), is_set)) return &kernel;
+  }
+  return nullptr;
+}
+
+std::vector<std::byte> Catalog::cubin(const Kernel& kernel) const {
+  const auto [registry, index] = state_->origins.at(&kernel - state_->kernels.data());
+  return registry->cubin(index);
+}
+
+const std::vector<std::string>& Catalog::warnings() const { return state_->warnings; }
+
+}  // namespace gs

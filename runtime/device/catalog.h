@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/hardware/device_description.h"
+#include "runtime/registry/kernel.h"
+
+namespace gs {
+
+// The kernels that one device can run: those of a user's registry or the built-in one, plus built-in support kernels.
+class Catalog {
+ public:
+  Catalog(const DeviceDescription& device, const std::optional<std::filesystem::path>& registry);
+  ~Catalog();
+  Catalog(const Catalog&) = delete;
+  Catalog& operator=(const Catalog&) = delete;
+
+  // Addresses are stable, and a kernel's position here is its identity within this catalog.
+  std::span<const Kernel> kernels() const;
+  std::span<const Kernel> of_family(std::string_view family) const;
+
+  // The family's first kernel whose compile knobs include `knobs`, or null.
+  const Kernel* find(std::string_view family, const Fields& knobs = {}) const;
+
+  // Decompressed, and checked against the kernel's hash.
+  std::vector<std::byte> cubin(const Kernel& kernel) const;
+
+  // Why kernels of the registry were left out, for the log: another argument version, an unknown family.
+  const std::vector<std::string>& warnings() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace gs

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/base/checked.h"
+
+namespace gs {
+
+// What the gate holds a plan against. Users can lower each by its name.
+struct Limits {
+  int64_t grid_x = 2147483647;
+  int64_t grid_y = 65535;
+  int64_t grid_z = 65535;
+  int64_t threads_per_dimension = Size::kOverflow - 1;  // a cluster launch counts blocks against these two
+  int64_t threads_per_launch = Size::kOverflow - 1;
+  int64_t shared_bytes = 0;  // per block
+  int64_t workspace_bytes = Size::kOverflow - 1;
+  bool launch_limit_lowered = false;  // any but workspace_bytes: launches that cannot be seen are then rejected
+};
+
+// Applies "NAME=VALUE". Throws bad input for an unknown name or a value that is no whole number; never raises a limit.
+void lower_limit(Limits& limits, std::string_view assignment);
+
+// All that planning may know of a device, whether real or only described.
+struct DeviceDescription {
+  std::string name;            // as the driver reports it, or "CPU"
+  int compute_capability = 0;  // 90 for sm_90; 0 for the host
+  int sm_count = 0;            // the host's threads
+  int64_t shared_bytes_per_sm = 0;
+  int64_t l2_bytes = 0;
+  double peak_bytes_per_us = 0;    // no measurement may beat it
+  double usable_bytes_per_us = 0;  // for the floor
+  double flops_per_us = 0;         // sustained, 16-bit; FP8 doubles it
+  Limits limits;
+
+  bool is_host() const { return compute_capability == 0; }
+  bool has_clusters() const { return compute_capability >= 90; }
+  bool has_dependent_launch() const { return compute_capability >= 90; }
+};
+
+// The devices of configs/devices, by short name ("h100"). Throws bad input, listing them, for another name.
+DeviceDescription described_device(std::string_view short_name);
+std::vector<std::string> described_device_names();
+
+}  // namespace gs

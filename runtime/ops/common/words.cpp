@@ -1,0 +1,65 @@
+#include "runtime/ops/common/words.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/error.h"
+#include "runtime/base/text.h"
+
+namespace gs {
+namespace {
+
+template <class... Words>
+constexpr auto word_list(Words... words) {
+  return std::array<std::string_view, sizeof...(Words)>{words...};
+}
+
+constexpr auto kFormatWords =
+    word_list("", "bf16", "fp16", "fp32", "fp8", "fp8_row", "fp8_block", "nvfp4", "mxfp4", "int4");
+constexpr auto kScaleLayoutWords = word_list("linear", "8x4", "128x4");
+constexpr auto kLayoutWords = word_list("", "plain", "packed");
+constexpr auto kBiasWords = word_list("none", "channel", "token", "element");
+constexpr auto kNonlinearityWords = word_list("none", "gelu", "gelu_tanh", "relu2", "swiglu", "geglu", "geglu_tanh");
+constexpr auto kGateOrderWords = word_list("first", "last", "interleaved");
+
+// Formats that models have are unsupported rather than mistyped, so a workload may list them.
+void refuse_foreign_format(std::string_view name, const std::string& given, std::string_view choices) {
+  if (given == "mxfp8") {
+    fail(ErrorKind::kUnsupported,
+         "\"{}\" is \"mxfp8\", which no kernel multiplies: Hopper's tensor cores take no scale per 32 values. The "
+         "nearest supported format is fp8_block",
+         name);
+  }
+  const bool is_integer = given.starts_with("int") && given.find_first_of("0123456789") == 3;
+  if (is_integer || given.starts_with("fp8_block_"))
+    fail(ErrorKind::kUnsupported, "\"{}\" is \"{}\", but must be one of {}", name, given, choices);
+}
+
+}  // namespace
+
+std::span<const std::string_view> words_for(Format /*tag*/) { return kFormatWords; }
+std::span<const std::string_view> words_for(ScaleLayout /*tag*/) { return kScaleLayoutWords; }
+std::span<const std::string_view> words_for(Layout /*tag*/) { return kLayoutWords; }
+std::span<const std::string_view> words_for(Bias /*tag*/) { return kBiasWords; }
+std::span<const std::string_view> words_for(Nonlinearity /*tag*/) { return kNonlinearityWords; }
+std::span<const std::string_view> words_for(GateOrder /*tag*/) { return kGateOrderWords; }
+
+int index_of_word(std::span<const std::string_view> words, const Fields& fields, std::string_view name) {
+  const std::string given = to_text(*fields.find(name));
+  const auto found = std::find(words.begin(), words.end(), given);
+  if (found != words.end() && !given.empty()) return static_cast<int>(found - words.begin());
+  const std::string choices = join(words, ", ");
+  if (words.data() == kFormatWords.data()) refuse_foreign_format(name, given, choices);
+  bad_input("\"{}\" is \"{}\", but must be one of {}", name, given, choices);
+}
+
+std::string word_at(std::span<const std::string_view> words, int index, std::string_view name) {
+  if (index < 0 || static_cast<size_t>(index) >= words.size()) {
+    bad_input("\"{}\" is {}, but its enumerators go from 0 to {}", name, index, words.size() - 1);
+  }
+  return std::string(words[index]);
+}
+
+Value value_of_float(float value) { return value_from_text(fmt::format("{}", value)); }
+
+}  // namespace gs

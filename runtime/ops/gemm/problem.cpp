@@ -1,0 +1,100 @@
+#include "runtime/ops/gemm/problem.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "runtime/base/error.h"
+#include "runtime/ops/gemm/converted.h"
+#include "runtime/ops/gemm/cublaslt/tactics.h"
+#include "runtime/ops/gemm/fixture.h"
+#include "runtime/ops/gemm/gemv/tactics.h"
+#include "runtime/ops/gemm/generic/tactics.h"
+#include "runtime/ops/gemm/host/host_gemm.h"
+#include "runtime/ops/gemm/spec/fields.h"
+#include "runtime/ops/gemm/tile/dense_tactic.h"
+
+namespace gs {
+
+double bytes_per_value(Format format, int64_t group_size, bool zero_points) {
+  switch (format) {
+    case Format::kNvfp4: return 0.5 + 1.0 / 16;
+    case Format::kMxfp4: return 0.5 + 1.0 / 32;
+    case Format::kInt4: return 0.5 + (zero_points ? 3.0 : 2.0) / static_cast<double>(group_size);
+    default: return bits_of(format) / 8.0;
+  }
+}
+
+Fields GemmProblem::fields() const { return fields_of(spec_); }
+Fields GemmProblem::key() const { return key_of(spec_); }
+
+void GemmProblem::check_m(int64_t m) const {
+  if (m < 0) bad_input("\"m\" is {}, but must not be negative", m);
+  check_addressable("the activations", spec_.batch, m, spec_.k);
+  check_addressable("the output", spec_.batch, m, spec_.n);
+}
+
+Work GemmProblem::work(int64_t m) const {
+  const auto batch = static_cast<double>(spec_.batch);
+  const auto n = static_cast<double>(spec_.n);
+  const auto k = static_cast<double>(spec_.k);
+  const double tokens = batch * static_cast<double>(m);
+  const double weight_bytes = batch * n * k * bytes_per_value(spec_.weights, block_length(spec_), spec_.zero_points);
+  const double token_bytes = k * bytes_per_value(spec_.activations) +
+                             static_cast<double>(spec_.out_width()) * bytes_per_value(spec_.output) +
+                             (spec_.bias == Bias::kElement ? n * bytes_per_value(spec_.bias_format) : 0);
+  return {.bytes = weight_bytes + tokens * token_bytes,
+          .cold_bytes = weight_bytes,
+          .flops = 2 * tokens * n * k,
+          .rate_factor = is_fp8(spec_.weights) ? 2.0 : 1.0};
+}
+
+Tactics GemmProblem::tactics(const Target& target) const {
+  if (target.device.is_host()) return with_any_output(host_gemm_tactics, spec_, target);
+  Tactics all;
+  const auto add = [&](Tactics more) { std::ranges::move(more, std::back_inserter(all)); };
+  for (const TacticKind kind : {tensor_core_tactics, gemv_tactics, fp4_gemv_tactics}) {
+    add(with_any_output(kind, spec_, target));
+    add(with_widened_activations(kind, spec_, target));
+  }
+  if (!spec_.batch_invariant || makes_way_for_generic(all, target.device))
+    add(with_any_output(generic_gemm_tactics, spec_, target));
+  add(cublaslt_tactics(spec_, target));
+  return all;
+}
+
+Tactics GemmProblem::discover_tactics(Device& device, int64_t m) const {
+  return device.description().is_host() ? Tactics() : discover_cublaslt_tactics(spec_, device, m);
+}
+
+std::unique_ptr<Tactic> GemmProblem::tactic_named(const Target& target, std::string_view name) const {
+  if (!target.device.is_host()) {
+    if (auto tactic = cublaslt_tactic_named(spec_, target, name)) return tactic;
+  }
+  return Problem::tactic_named(target, name);
+}
+
+// The nearest product that cuBLASLt computes: what it lacks of the epilogue is left out, in its favour.
+std::unique_ptr<Problem> GemmProblem::vendor_baseline() const {
+  GemmSpec twin = {.n = spec_.n, .k = spec_.k, .batch = spec_.batch};
+  if (!is_four_bit(spec_.weights)) {
+    twin.weights = spec_.weights;
+    twin.activations = spec_.activations;
+    twin.output = twin.bias_format = spec_.output <= Format::kFp32 ? spec_.output : Format::kBf16;
+  }
+  if (spec_.bias != Bias::kToken && spec_.bias_format == twin.bias_format) twin.bias = spec_.bias;
+  twin.constant_weights = spec_.constant_weights;
+  return std::make_unique<GemmProblem>(twin);
+}
+
+std::unique_ptr<Fixture> GemmProblem::fixture(Device& device, const FixtureRequest& request) const {
+  check_m(request.m);
+  return make_gemm_fixture(spec_, device, request);
+}
+
+Operation gemm_operation() {
+  return {"gemm", gemm_field_help(), [](const Fields& fields) -> std::unique_ptr<Problem> {
+            return std::make_unique<GemmProblem>(gemm_spec_of(fields));
+          }};
+}
+
+}  // namespace gs

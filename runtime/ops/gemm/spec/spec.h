@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "kernels/args/formats.h"
+
+namespace gs {
+
+// A dense problem, validated and with every default filled in. gemmsmith/gemm.h says what the fields mean.
+struct GemmSpec {
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t batch = 1;
+  Format weights = Format::kBf16;
+  Format activations = Format::kBf16;
+  Format output = Format::kBf16;
+  Layout layout = Layout::kPlain;
+  int64_t group_size = 0;  // INT4 alone; -1 for whole rows
+  bool zero_points = false;
+  ScaleLayout weight_scale_layout = ScaleLayout::kLinear;
+  ScaleLayout x_scale_layout = ScaleLayout::kLinear;
+  ScaleLayout out_scale_layout = ScaleLayout::kLinear;
+  Bias bias = Bias::kNone;
+  Format bias_format = Format::kBf16;
+  Nonlinearity nonlinearity = Nonlinearity::kNone;
+  GateOrder gate_order = GateOrder::kFirst;
+  float gate_alpha = 1;
+  float gate_beta = 0;
+  float limit = std::numeric_limits<float>::infinity();
+  bool batch_invariant = false;
+  bool constant_weights = false;
+
+  int64_t out_width() const { return is_gated(nonlinearity) ? n / 2 : n; }
+};
+
+// FP8 without blocks: its scales do not vary along K.
+inline bool has_epilogue_scales(Format format) { return format == Format::kFp8 || format == Format::kFp8Row; }
+
+// The weights along K that share a scale, or 0 without block scales. For whole rows, K rounded up to a packed block.
+int64_t block_length(const GemmSpec& spec);
+
+// Throws bad input unless [batch][rows][columns], padded to any tile and held in FP32, has under 2^63 bytes. After
+// this check, plain 64-bit arithmetic on those sizes is safe.
+void check_addressable(const char* what, int64_t batch, int64_t rows, int64_t columns);
+
+}  // namespace gs

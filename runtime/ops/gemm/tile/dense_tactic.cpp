@@ -1,0 +1,128 @@
+#include "runtime/ops/gemm/tile/dense_tactic.h"
+
+#include "runtime/ops/gemm/tile/cost_model.h"
+
+namespace gs {
+namespace {
+
+constexpr int64_t kMostTiles = (int64_t{1} << 31) - (int64_t{1} << 16);  // a resident cluster looks one turn ahead
+constexpr int64_t kMostNarrowTokenTiles = 8;
+
+TileScheduler scheduler_named(const std::string& name) {
+  if (name == "static") return TileScheduler::kStatic;
+  return name == "persistent" ? TileScheduler::kPersistent : TileScheduler::kStreamK;
+}
+
+Multicast multicast_from(const TileShape& shape, const Fields& knobs) {
+  const bool shares_a = knobs.integer("clusterDimY") > 1;
+  if (!shares_a && knobs.integer("clusterDimX") == 1) return Multicast::kNone;
+  return shares_a == shape.weights_on_a ? Multicast::kWeights : Multicast::kTokens;
+}
+
+class TensorCoreTactic final : public Tactic {
+ public:
+  // `kernels` is the product's, then for Stream-K the one that clears its counters.
+  TensorCoreTactic(std::vector<const Kernel*> kernels, const TileShape& shape, const KernelVariant& variant,
+                   const GemmSpec& spec, const DeviceDescription& device)
+      : Tactic({.name = variant.name, .kernels = std::move(kernels)}),
+        spec_(spec),
+        device_(device),
+        tile_(TileKernel::of(*this->kernels().front(), shape, variant.launch_knobs, spec, device)),
+        scheduler_(scheduler_named(variant.launch_knobs.text("tileScheduler"))),
+        order_(variant.launch_knobs.flag("rowsFirst") ? TileOrder::kRowsFirst : TileOrder::kTokensFirst),
+        triggers_after_wait_(variant.launch_knobs.flag("triggerAfterWait")) {
+    tile_.multicast = multicast_from(shape, variant.launch_knobs);
+  }
+
+  Verdict plan(const Call& call, Plan& plan) const override {
+    if (spec_.batch_invariant &&
+        (tile_.split_k > 1 || tile_.shape.k_slices > 1 || scheduler_ == TileScheduler::kStreamK)) {
+      return Verdict::refuse("it splits K, which a batch-invariant product may not");
+    }
+    if (const int64_t most = kMostNarrowTokenTiles * tile_.shape.tokens(); tile_.shape.tokens() < 64 && call.m > most) {
+      return Verdict::refuse("a tile of {} tokens serves M up to {}, not {}", tile_.shape.tokens(), most, call.m);
+    }
+    const auto* operands = static_cast<const GemmOperands*>(call.operands);
+    if (const Verdict verdict = check_tile_operands(tile_, spec_, call.m, operands); !verdict) return verdict;
+    const DenseGrid grid = grid_for(call.m, call.workspace_bytes);
+    if (grid.tiles > kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1)) {
+      return Verdict::refuse("{} tiles are more than its 32-bit indices count", grid.tiles.value());
+    }
+    if (grid.workspace_bytes > 0) plan.reserve(grid.workspace_bytes);
+    if (grid.stream_tiles > 0) plan.add({.kernel = kernels().back(), .block = {.x = kernels().back()->threads}});
+    plan.add(tile_.launch(launched_clusters(grid)));
+    return Verdict::accept();
+  }
+
+  double estimate_us(int64_t m) const override {
+    const DenseGrid grid = grid_for(m, device_.limits.workspace_bytes);
+    const bool piles_up = has_room_for_successor(grid) && launched_clusters(grid) == grid.clusters;
+    return estimate_dense_us(tile_, grid, {m, spec_.batch, piles_up}, device_);
+  }
+
+  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
+    const DenseGrid grid = grid_for(call.m, call.workspace_bytes);
+    DenseArgs args = {};
+    fill_tile_args(tile_, *static_cast<const GemmOperands*>(call.operands),
+                   {.token_batches = spec_.batch,
+                    .tokens_fill_tiles = true,
+                    .reads_weights_once = grid.token_tiles == 1,
+                    .constant_weights = spec_.constant_weights},
+                   args.core);
+    args.core.release_after_wait = triggers_after_wait_;
+    args.schedule = grid.schedule(tile_, order_, call.m, call.workspace);
+    const auto launches = approved.launches();
+    if (grid.stream_tiles > 0) {
+      const ClearCountersArgs clear = {args.schedule.stream_k.arrivals, static_cast<int32_t>(grid.counters)};
+      device.launch(launches.front(), clear, call.queue);
+    }
+    device.launch(launches.back(), args, call.queue);
+  }
+
+ private:
+  DenseGrid grid_for(int64_t m, int64_t workspace_bytes) const {
+    return DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count,
+                         std::min(workspace_bytes, device_.limits.workspace_bytes));
+  }
+
+  bool has_room_for_successor(const DenseGrid& grid) const {
+    return scheduler_ == TileScheduler::kStatic && !triggers_after_wait_ && tile_.resident_blocks > 1 &&
+           grid.clusters * tile_.cluster_size() < int64_t{2} * device_.sm_count;
+  }
+
+  // A grid a little short of one or two blocks per SM gets idle blocks for the rest. Otherwise the next kernel starts
+  // on the free SMs, and its blocks pile up there. Large clusters cannot reach every SM.
+  Size launched_clusters(const DenseGrid& grid) const {
+    if (!has_room_for_successor(grid) || tile_.cluster_size() > 2) return grid.clusters;
+    const int64_t blocks = grid.clusters.value() * tile_.cluster_size();
+    const int64_t filled = ceil_div(blocks, device_.sm_count) * device_.sm_count;
+    return filled - blocks <= device_.sm_count / 8 ? filled / tile_.cluster_size() : grid.clusters;
+  }
+
+  GemmSpec spec_;
+  const DeviceDescription& device_;
+  TileKernel tile_;
+  TileScheduler scheduler_;
+  TileOrder order_;
+  bool triggers_after_wait_;
+};
+
+}  // namespace
+
+Tactics tensor_core_tactics(const GemmSpec& spec, const Target& target) {
+  Tactics tactics;
+  for (const Kernel& kernel : target.catalog.of_family("gemm")) {
+    const TileShape shape = tile_shape_from(kernel.knobs);
+    if (!takes_formats(shape, spec)) continue;
+    for (const KernelVariant& variant : kernel.variants) {
+      std::vector<const Kernel*> kernels = {&kernel};
+      if (variant.launch_knobs.text("tileScheduler") == "streamK")
+        kernels.push_back(target.catalog.find("clear_counters"));
+      if (kernels.back() == nullptr) continue;
+      tactics.push_back(std::make_unique<TensorCoreTactic>(std::move(kernels), shape, variant, spec, target.device));
+    }
+  }
+  return tactics;
+}
+
+}  // namespace gs

@@ -1,0 +1,66 @@
+// One way to run one grouped product: the part that the grouped tactics and the layer's have in common.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/args/grouped_tiles.h"
+#include "runtime/ops/moe/specs.h"
+#include "runtime/ops/moe/steps.h"
+#include "runtime/tactic/problem.h"
+
+namespace gs {
+
+// What a product's tiles of rows are.
+enum class RowTiles {
+  kSorted,     // from a tile map
+  kSlots,      // for few tokens nothing is sorted: each choice of each token is a tile
+  kTokenSums,  // the same, with a token's choices in one cluster, which adds them up
+};
+
+struct ProductCall {
+  int64_t m = 0;
+  const GroupedProduct* product = nullptr;  // null when only planning
+  RowSchedule schedule = {};
+  uint32_t* work_counter = nullptr;
+  TokenSum token_sum = {};
+  // A kernel that leads lets no later one start before the routing is complete, so one that follows reads it at once.
+  bool leads = false;
+  bool follows = false;
+};
+
+class ProductStep {
+ public:
+  struct Identity {
+    std::string name;
+    int tile_rows = 0;
+    Backend backend = Backend::kRegistry;
+    Tier tier = Tier::kNative;
+    const Kernel* kernel = nullptr;
+  };
+
+  explicit ProductStep(Identity identity) : identity_(std::move(identity)) {}
+  virtual ~ProductStep() = default;
+
+  const Identity& identity() const { return identity_; }
+
+  // As Tactic's.
+  virtual Verdict plan(const ProductCall& call, Plan& plan) const = 0;
+  virtual double estimate_us(int64_t m) const = 0;
+  virtual void run(const ProductCall& call, StepRunner& steps) const = 0;
+
+ private:
+  Identity identity_;
+};
+
+using ProductSteps = std::vector<std::shared_ptr<const ProductStep>>;
+
+// The tensor-core kernels that take these formats.
+ProductSteps tile_products(const GroupedSpec& spec, RowTiles tiles, const Target& target);
+
+// For sorted rows in any format: the host's blockings, or the generic kernel.
+ProductSteps plain_products(const GroupedSpec& spec, const Target& target);
+
+}  // namespace gs

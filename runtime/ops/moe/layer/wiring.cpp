@@ -1,0 +1,234 @@
+#include "runtime/ops/moe/layer/wiring.h"
+
+namespace gs {
+namespace {
+
+int64_t padded_width(int64_t width) { return round_up(width, 16).value(); }
+
+int64_t scales_per_row(const GemmSpec& product) {
+  if (!is_fp8(product.weights)) return 0;
+  return product.activations == Format::kFp8Block ? ceil_div(product.k, 128) : 1;
+}
+
+Size scale_bytes(const GemmSpec& product, int64_t rows) { return Size(rows) * scales_per_row(product) * sizeof(float); }
+
+struct HalfRows {
+  const void* data;
+  int64_t rows;
+  int64_t stride;
+  Format format;
+};
+
+struct QuantizedRows {
+  void* codes;
+  float* scales;
+};
+
+// Gives a product its x: these rows, or for FP8 what the returned step makes of them.
+QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const QuantizedRows& quantized,
+                      GemmOperands& dense) {
+  dense.x.layout = Layout::kPlain;
+  if (!is_fp8(spec.weights)) {
+    dense.x.data = input.data;
+    dense.x.row_stride = input.stride;
+    dense.x.format = input.format;
+    return {};
+  }
+  QuantizeOperands step = quantized_input_shape(spec, input.rows);
+  step.x = input.data;
+  step.x_stride = input.stride;
+  step.input = input.format;
+  dense.x.data = step.out = quantized.codes;
+  dense.x.row_stride = step.out_stride = padded_width(spec.k);
+  step.scales = quantized.scales;
+  if (spec.activations == Format::kFp8Block) {
+    dense.x.format = Format::kFp8Block;
+    dense.x.scales = quantized.scales;
+    dense.x.scale_stride = step.scale_stride = input.rows;
+    dense.x.group_size = 128;
+  } else {
+    dense.x.format = Format::kFp8;
+    dense.epilogue.token_scales = {quantized.scales, 0, 1};
+  }
+  return step;
+}
+
+class LayerWiring {
+ public:
+  LayerWiring(const MoeSpec& spec, const Call& call, const LayerWorkspace& offsets, const LayerPath& path)
+      : spec_(spec),
+        given_(*static_cast<const MoeOperands*>(call.operands)),
+        workspace_(call.workspace),
+        offsets_(offsets),
+        path_(path),
+        tokens_(static_cast<int32_t>(call.m)),
+        top_k_(static_cast<int32_t>(spec.traffic().top_k)),
+        rows_(tokens_ * top_k_),
+        slots_(given_.slots),
+        weights_(given_.weights) {}
+
+  LayerSteps wire() {
+    LayerSteps steps = {};
+    if (spec_.routes()) wire_router(steps.route);
+    if (path_.sorts()) wire_sort(steps.sort);
+    wire_first(steps);
+    if (path_.copies) wire_copy(steps);
+    wire_second(steps);
+    wire_finalize(steps);
+    return steps;
+  }
+
+ private:
+  template <class Type>
+  Type* at(Size offset) const {
+    return workspace_piece<Type>(workspace_, offset);
+  }
+
+  void wire_router(RouteArgs& route) {
+    route = given_.route;
+    if (route.ids == nullptr) route.ids = at<int32_t>(offsets_.ids);
+    if (route.weights == nullptr) route.weights = at<float>(offsets_.weights);
+    slots_.ids = route.ids;
+    weights_ = route.weights;
+  }
+
+  TileMap map_at(Size offset, int tile_rows) const {
+    return {at<Band>(offset), static_cast<int32_t>(most_tiles(rows_, slots_.experts, tile_rows)), tile_rows};
+  }
+
+  void wire_sort(SortArgs& sort) const {
+    sort = {.slots = slots_,
+            .slot_count = rows_,
+            .top_k = top_k_,
+            .ranking_warps = 0,
+            .row_of_slot = at<int32_t>(offsets_.row_of_slot),
+            .token_of_row = at<int32_t>(offsets_.token_of_row),
+            .map = map_at(offsets_.bands, path_.first_tile_rows),
+            .work_counters = at<uint32_t>(offsets_.work_counters),
+            .flags = given_.flags};
+    if (path_.has_two_maps()) sort.second_map = map_at(offsets_.second_bands, path_.second_tile_rows);
+  }
+
+  void wire_first(LayerSteps& steps) const {
+    GroupedProduct& first = steps.first = given_.first;
+    first.dense.m = rows_;
+    steps.quantize_x = feed(spec_.first.dense, {given_.x, tokens_, given_.x_stride, spec_.activations()},
+                            {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales)}, first.dense);
+    first.x_rows = {steps.sort.token_of_row, top_k_, tokens_};
+    first.x_weights = spec_.weight_on_input ? weights_ : nullptr;
+    first.dense.epilogue.out = at<void>(offsets_.h);
+    first.dense.epilogue.out_stride = padded_width(spec_.intermediate());
+  }
+
+  // FP8 codes and their scales together take less room than the second product's output will.
+  void wire_copy(LayerSteps& steps) const {
+    GroupedProduct& first = steps.first;
+    Matrix& x = first.dense.x;
+    const int64_t value_bytes = bits_of(x.format) / 8;
+    const int64_t stride = padded_width(spec_.hidden());
+    steps.copy = {.x = static_cast<const uint8_t*>(x.data),
+                  .x_stride_bytes = x.row_stride * value_bytes,
+                  .rows = at<uint8_t>(offsets_.y),
+                  .row_stride_bytes = stride * value_bytes,
+                  .row_bytes = spec_.hidden() * value_bytes,
+                  .scales = at<float>(offsets_.x_scales),
+                  .row_scales = at<float>(offsets_.y + Size(rows_) * stride),
+                  .scales_per_row = scales_per_row(spec_.first.dense),
+                  .row_of_slot = steps.sort.row_of_slot,
+                  .tokens = tokens_,
+                  .top_k = top_k_};
+    first.x_rows = {nullptr, 1, rows_};
+    x.data = steps.copy.rows;
+    x.row_stride = stride;
+    if (x.format == Format::kFp8) first.dense.epilogue.token_scales.values = steps.copy.row_scales;
+    if (x.format != Format::kFp8Block) return;
+    x.scales = steps.copy.row_scales;
+    x.scale_stride = rows_;
+  }
+
+  void wire_second(LayerSteps& steps) const {
+    const Epilogue& h = steps.first.dense.epilogue;
+    GroupedProduct& second = steps.second = given_.second;
+    second.dense.m = rows_;
+    steps.quantize_h = feed(spec_.second.dense, {h.out, rows_, h.out_stride, h.out_format},
+                            {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales)}, second.dense);
+    second.x_rows = {nullptr, 1, rows_};
+    const bool is_last = !path_.finalizes();
+    second.dense.epilogue.out = is_last ? given_.out : at<void>(offsets_.y);
+    second.dense.epilogue.out_stride = is_last ? given_.out_stride : padded_width(spec_.hidden());
+  }
+
+  void wire_finalize(LayerSteps& steps) const {
+    steps.finalize = {.rows = at<uint16_t>(offsets_.y),
+                      .row_stride = padded_width(spec_.hidden()),
+                      .row_of_slot = steps.sort.row_of_slot,
+                      .slots = slots_,
+                      .weights = spec_.weight_on_input ? nullptr : weights_,
+                      .out = static_cast<uint16_t*>(given_.out),
+                      .out_stride = given_.out_stride,
+                      .hidden = spec_.hidden(),
+                      .tokens = tokens_,
+                      .top_k = top_k_,
+                      .format = spec_.activations(),
+                      .flags = given_.flags};
+  }
+
+  const MoeSpec& spec_;
+  const MoeOperands& given_;
+  std::byte* workspace_;
+  const LayerWorkspace& offsets_;
+  const LayerPath& path_;
+  int32_t tokens_;
+  int32_t top_k_;
+  int32_t rows_;
+  ExpertIds slots_;
+  const float* weights_;
+};
+
+}  // namespace
+
+LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const LayerPath& path, Plan& plan) {
+  const int64_t rows = m * spec.traffic().top_k;
+  const Size word_per_row = Size(rows) * sizeof(int32_t);
+  const Size h_values = Size(rows) * padded_width(spec.intermediate());
+  LayerWorkspace offsets;
+  if (spec.routes()) {
+    offsets.ids = plan.reserve(word_per_row);
+    offsets.weights = plan.reserve(word_per_row);
+  }
+  const auto map_bytes = [&](int tile_rows) {
+    return Size(most_tiles(rows, spec.traffic().experts, tile_rows)) * sizeof(Band);
+  };
+  if (path.sorts()) {
+    offsets.row_of_slot = plan.reserve(word_per_row);
+    offsets.token_of_row = plan.reserve(word_per_row);
+    offsets.bands = plan.reserve(map_bytes(path.first_tile_rows));
+    if (path.has_two_maps()) offsets.second_bands = plan.reserve(map_bytes(path.second_tile_rows));
+    offsets.work_counters = plan.reserve(kWorkCounters * sizeof(uint32_t));
+  }
+  if (spec.quantizes()) {
+    offsets.x_codes = plan.reserve(Size(m) * padded_width(spec.hidden()));
+    offsets.x_scales = plan.reserve(scale_bytes(spec.first.dense, m));
+    offsets.h_codes = plan.reserve(h_values);
+    offsets.h_scales = plan.reserve(scale_bytes(spec.second.dense, rows));
+  }
+  offsets.h = plan.reserve(h_values * sizeof(uint16_t));
+  if (path.finalizes()) offsets.y = plan.reserve(Size(rows) * padded_width(spec.hidden()) * sizeof(uint16_t));
+  return offsets;
+}
+
+LayerSteps lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorkspace& workspace,
+                         const LayerPath& path) {
+  return LayerWiring(spec, call, workspace, path).wire();
+}
+
+QuantizeOperands quantized_input_shape(const GemmSpec& product, int64_t rows) {
+  QuantizeOperands shape = {};
+  shape.batch = 1;
+  shape.m = rows;
+  shape.k = product.k;
+  shape.output = product.activations;
+  return shape;
+}
+
+}  // namespace gs

@@ -1,0 +1,25 @@
+// A layer's test routing, and what a router should make of its logits.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/ops/moe/specs.h"
+#include "runtime/tactic/fixture.h"
+
+namespace gs {
+
+struct TestRouting {
+  std::vector<int32_t> ids;  // [tokens][top_k]
+  std::vector<float> weights;
+  std::vector<float> logits;  // with a router: [tokens][total], each exact in the logits' format
+  std::vector<float> bias;
+  std::vector<int64_t> padding_tokens;  // that have no expert, so that their rows of x may hold anything
+  bool has_bad_id = false;
+};
+
+// The exact pass adds what engines and faults bring: ids of -1 with NaN weights, repeated ids, ids out of range and a
+// crowded expert. The routers here work in FP64, and share no code with those that serve.
+TestRouting make_test_routing(const MoeSpec& spec, FixtureKind kind, int64_t tokens, uint64_t seed);
+
+}  // namespace gs

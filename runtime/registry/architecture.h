@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "runtime/registry/kernel_family.h"
+
+namespace gs {
+
+const Architecture* find_architecture(std::string_view name);
+
+// 0 if a cubin for `architecture` cannot run on a device of this compute capability; otherwise larger is closer.
+int architecture_fit(const Architecture& architecture, int compute_capability);
+
+}  // namespace gs

@@ -1,0 +1,94 @@
+// The grouped product's kernels, and the small ones that make an MoE layer of two such products.
+#include "runtime/registry/families/grouped.h"
+
+#include "kernels/args/generic_tile_shape.h"
+#include "kernels/args/moe.h"
+#include "kernels/primitives/grid_stride.h"
+
+namespace gs {
+namespace {
+
+std::vector<Knob> grouped_knobs() {
+  std::vector<Knob> knobs = tensor_core_knobs();
+  // clang-format off
+  knobs.insert(knobs.end(), {
+      {.key = "numLoaderWarps", .label = "ld", .default_value = 1, .min = 1, .max = 3,
+       .meaning = "warps that gather the rows of x"},
+      {.key = "tileScheduler", .label = "", .stage = KnobStage::kLaunch, .default_value = "static",
+       .choices = {"static", "persistent", "workStealing"},
+       .meaning = "a block per tile; resident blocks that take tiles in turn; or those, each taking the next free tile"},
+      {.key = "multicastTokens", .label = "mc", .stage = KnobStage::kLaunch, .default_value = false,
+       .meaning = "two blocks load their rows of x together, where those need no gathering"},
+  });
+  // clang-format on
+  return knobs;
+}
+
+std::optional<KnobFault> grouped_fault(const Fields& knobs, const Architecture& architecture) {
+  const TileShape shape = grouped_shape_from(knobs);
+  if (grouped_scheduler_from(knobs) != GroupedSchedule::kStatic &&
+      (knobs.integer("numSlicesForSplitK") > 1 || shape.k_slices > 1)) {
+    return KnobFault{"tileScheduler", "must be static with numSlicesForSplitK or numWarpgroupsK above 1"};
+  }
+  if (knobs.flag("multicastTokens") &&
+      (grouped_scheduler_from(knobs) != GroupedSchedule::kPersistent || !shape.throughput)) {
+    return KnobFault{"multicastTokens", "needs useTmaStore and the persistent tileScheduler"};
+  }
+  return tensor_core_fault(shape, knobs, architecture);
+}
+
+template <int kThreads>
+KernelFamily portable_step_family(std::string_view name, std::string_view source) {
+  return {.name = name,
+          .source = source,
+          .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
+          .waits_for_predecessor = true,
+          .is_support = true,
+          .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kThreads}; }};
+}
+
+}  // namespace
+
+TileShape grouped_shape_from(const Fields& knobs) {
+  return tile_shape_from(knobs, static_cast<int>(knobs.integer("numLoaderWarps")));
+}
+
+GroupedSchedule grouped_scheduler_from(const Fields& knobs) {
+  const std::string& name = knobs.text("tileScheduler");
+  if (name == "static") return GroupedSchedule::kStatic;
+  return name == "persistent" ? GroupedSchedule::kPersistent : GroupedSchedule::kWorkStealing;
+}
+
+KernelFamily grouped_family() {
+  return {.name = "grouped",
+          .source = "moe/grouped.cu",
+          .architectures = {"sm_90a"},
+          .knobs = grouped_knobs(),
+          .waits_for_predecessor = true,
+          .validate = grouped_fault,
+          .footprint = [](const Fields& knobs, const Architecture& architecture) {
+            return tensor_core_footprint(grouped_shape_from(knobs), knobs, architecture);
+          }};
+}
+
+KernelFamily generic_grouped_family() {
+  return portable_step_family<kGenericThreads>("generic_grouped", "moe/generic_grouped.cu");
+}
+KernelFamily tile_map_family() { return portable_step_family<kSortThreads>("tile_map", "moe/tile_map.cu"); }
+KernelFamily moe_route_family() { return portable_step_family<kRouteThreads>("moe_route", "moe/route.cu"); }
+KernelFamily moe_sort_family() { return portable_step_family<kSortThreads>("moe_sort", "moe/sort.cu"); }
+KernelFamily moe_finalize_family() { return portable_step_family<kFinalizeThreads>("moe_finalize", "moe/finalize.cu"); }
+
+KernelFamily moe_copy_family() {
+  KernelFamily family = portable_step_family<kCopyRowsThreads>("moe_copy", "moe/copy_rows.cu");
+  family.architectures = {"sm_90"};
+  return family;
+}
+
+KernelFamily verify_moe_family() {
+  KernelFamily family = portable_step_family<kJobThreads>("verify_moe", "verify/experts.cu");
+  family.waits_for_predecessor = false;
+  return family;
+}
+
+}  // namespace gs

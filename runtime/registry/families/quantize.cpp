@@ -1,0 +1,30 @@
+#include "kernels/args/quantize.h"
+
+#include "kernels/primitives/grid_stride.h"
+#include "runtime/registry/kernel_family.h"
+
+namespace gs {
+
+KernelFamily quantize_family() {
+  return {
+      .name = "quantize",
+      .source = "quantize/quantize.cu",
+      .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
+      .waits_for_predecessor = true,
+      .is_support = true,
+      .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kQuantizeMaxThreads}; },
+  };
+}
+
+KernelFamily widen_family() {
+  return {
+      .name = "widen",
+      .source = "quantize/widen.cu",
+      .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
+      .waits_for_predecessor = true,
+      .is_support = true,
+      .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kJobThreads}; },
+  };
+}
+
+}  // namespace gs
