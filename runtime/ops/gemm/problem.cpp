@@ -11,7 +11,7 @@
 #include "runtime/ops/gemm/generic/tactics.h"
 #include "runtime/ops/gemm/host/host_gemm.h"
 #include "runtime/ops/gemm/spec/fields.h"
-#include "runtime/ops/gemm/tile/dense_tactic.h"
+#include "runtime/ops/gemm/tensor_core/dense_tactic.h"
 
 namespace gs {
 

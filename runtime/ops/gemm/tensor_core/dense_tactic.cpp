@@ -1,4 +1,4 @@
-#include "runtime/ops/gemm/tile/dense_tactic.h"
+#include "runtime/ops/gemm/tensor_core/dense_tactic.h"
 
 #include "runtime/ops/gemm/tile/cost_model.h"
 
