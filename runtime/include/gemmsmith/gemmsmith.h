@@ -2,6 +2,7 @@
 #ifndef GEMMSMITH_GEMMSMITH_H
 #define GEMMSMITH_GEMMSMITH_H
 
+#include "gemmsmith/checkpoint.h"
 #include "gemmsmith/gemm.h"
 #include "gemmsmith/grouped.h"
 #include "gemmsmith/moe.h"

@@ -1,6 +1,7 @@
 // The whole C++ interface.
 #pragma once
 
+#include "gemmsmith/checkpoint.hpp"
 #include "gemmsmith/gemm.hpp"
 #include "gemmsmith/gemmsmith.h"
 #include "gemmsmith/grouped.hpp"

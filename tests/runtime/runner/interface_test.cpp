@@ -21,6 +21,21 @@ bool multiplies(const gm::GemmOp& op) {
 
 }  // namespace
 
+TEST_CASE("a checkpoint's layer maps to the formats that are tuned for it", "[interface]") {
+  using enum gm::Format;
+  const auto maps_to = [](const gm::CheckpointLayer& layer, gm::Format weights, gm::Format activations) {
+    const gm::ProblemFormats formats = gm::formats_for(layer);
+    return formats.weights == weights && formats.activations == activations;
+  };
+  CHECK(maps_to({.dtype = fp16}, fp16, fp16));
+  CHECK(maps_to({.weights = fp8, .inputs = fp8}, fp8_row, fp8_row));
+  CHECK(maps_to({.weights = fp8_block}, fp8_block, fp8_block));
+  CHECK(maps_to({.weights = fp8_row, .inputs = bf16}, fp8_row, bf16));
+  CHECK(maps_to({.weights = nvfp4, .inputs = nvfp4, .dtype = fp16}, nvfp4, fp16));
+  CHECK(maps_to({.weights = fp8, .experts = true}, fp8_row, bf16));
+  CHECK_THROWS_AS(gm::formats_for({.dtype = fp32}), gm::Error);
+}
+
 TEST_CASE("runners keep their own logs and counters, and an operation outlives its runner", "[interface]") {
   std::vector<std::string> lines;
   const auto keep = [](void* all, gemmsmith_log_level, const char* line) {
