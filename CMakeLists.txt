@@ -106,7 +106,8 @@ set_target_properties(gemmsmith PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 
 gemmsmith_sources(tools_sources tools EXCEPT tools/gen)
 list(REMOVE_ITEM tools_sources ${command_line_sources} tools/cli/main.cpp)
 add_library(gemmsmith_tools STATIC ${tools_sources})
-target_link_libraries(gemmsmith_tools PUBLIC gemmsmith_command_line gemmsmith_runtime)
+target_link_libraries(gemmsmith_tools PUBLIC gemmsmith_command_line gemmsmith_runtime PRIVATE ${GEMMSMITH_PCRE2_LIBRARY})
+target_include_directories(gemmsmith_tools SYSTEM PRIVATE ${GEMMSMITH_PCRE2_INCLUDE_DIR})
 
 add_executable(gemmsmith_cli tools/cli/main.cpp)
 target_link_libraries(gemmsmith_cli PRIVATE gemmsmith_tools)

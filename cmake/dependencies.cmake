@@ -7,6 +7,8 @@ find_package(CLI11 2.1 REQUIRED)
 find_path(GEMMSMITH_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(GEMMSMITH_ZSTD_INCLUDE_DIR zstd.h REQUIRED)
 find_library(GEMMSMITH_ZSTD_LIBRARY NAMES libzstd.a zstd REQUIRED)
+find_path(GEMMSMITH_PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(GEMMSMITH_PCRE2_LIBRARY NAMES libpcre2-8.a pcre2-8 REQUIRED)
 
 # FindCUDAToolkit insists on nvcc or the CUDA runtime, and neither is needed: only headers and NVRTC.
 set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} ${CMAKE_PREFIX_PATH})

@@ -102,6 +102,7 @@ install_build_dependencies() {
   want nlohmann-json3-dev nlohmann_json has_header nlohmann/json_fwd.hpp
   want libcli11-dev cli11 has_header CLI/App.hpp
   want libzstd-dev zstd-static has_header zstd.h
+  want libpcre2-dev pcre2-static has_header pcre2.h
   want libxxhash-dev xxhash has_header xxhash.h
   # Ninja keeps every core busy where make would not, but is no reason to install anything by itself.
   if ((${#missing_apt[@]})) || ! has_program make; then want ninja-build ninja has_program ninja; fi

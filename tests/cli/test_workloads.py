@@ -1,6 +1,7 @@
 """WORK: workloads, Hugging Face models and shape lists."""
 
 import csv
+import io
 import json
 from collections import Counter, defaultdict
 
@@ -70,9 +71,9 @@ def test_real_models_give_the_expected_shapes_and_can_be_computed(gemmsmith, sha
 @pytest.mark.parametrize(
     ("model", "formats"),
     [
-        ("Llama-3.1-70B-Instruct-FP8", {"qkv": "fp8", "down": "fp8", "lm_head": "bf16"}),
+        ("Llama-3.1-70B-Instruct-FP8", {"qkv": "fp8_row", "down": "fp8_row", "lm_head": "bf16"}),
         ("Qwen-7B-GPTQ-Int4", {"qkv": "int4", "lm_head": "fp16"}),
-        ("Qwen3.6-35B-A3B-NVFP4", {"gdn_qkvz": "fp8", "gdn_ba": "bf16", "experts": "nvfp4", "lm_head": "nvfp4"}),
+        ("Qwen3.6-35B-A3B-NVFP4", {"gdn_qkvz": "fp8_row", "gdn_ba": "bf16", "experts": "nvfp4", "lm_head": "nvfp4"}),
         ("gpt-oss-20b", {"qkv": "bf16", "experts": "mxfp4"}),
         ("Llama-4-Scout-17B-16E-FP8-dynamic", {"qkv": "bf16", "experts": "fp8_row", "shared_down": "fp8_row"}),
         ("DeepSeek-V3", {"qkv_a": "fp8_block", "experts": "fp8_block", "router": "bf16", "lm_head": "bf16"}),
@@ -140,12 +141,67 @@ def compressed_tensors(weights, inputs):
     return LLAMA | {"quantization_config": {"quant_method": "compressed-tensors", "config_groups": {"all": group}}}
 
 
-@pytest.mark.parametrize(("weights", "weight_format"), [("tensor", "fp8"), ("channel", "fp8_row")])
-@pytest.mark.parametrize(("inputs", "input_format"), [("tensor", "fp8"), ("token", "fp8_row")])
-def test_fp8_weights_and_activations_each_follow_their_strategy(read, weights, weight_format, inputs, input_format):
+@pytest.mark.parametrize("weights", ["tensor", "channel"])
+@pytest.mark.parametrize("inputs", ["tensor", "token"])
+def test_fp8_without_blocks_has_a_scale_per_row_and_token(read, weights, inputs):
     sides = ({"type": "float", "num_bits": 8, "strategy": strategy} for strategy in (weights, inputs))
     (down,) = read(compressed_tensors(*sides), "--where", "name=down")
-    assert (down["weights"], down["activations"]) == (weight_format, input_format)
+    assert (down["weights"], down["activations"]) == ("fp8_row", "fp8_row")
+
+
+def test_nvfp4_keeps_16_bit_activations(read):
+    fp4 = {"type": "float", "num_bits": 4, "group_size": 16}
+    (down,) = read(compressed_tensors(fp4, fp4) | {"dtype": "float16"}, "--where", "name=down")
+    assert (down["weights"], down["activations"], down["output"]) == ("nvfp4", "fp16", "fp16")
+
+
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+DECODER = {"qkv", "o", "gate_up", "down"}
+
+
+@pytest.mark.parametrize(
+    ("more", "quantised"),
+    [
+        ({"dynamic": {"lm_head": {}}}, DECODER),
+        ({"dynamic": {"+:.*": {"group_size": 64}}}, DECODER),
+        ({"dynamic": {"lm_head": {}}, "lm_head": True}, DECODER | {"lm_head"}),
+        ({"dynamic": {"-:lm_head": {}}, "lm_head": True}, DECODER),
+        ({"dynamic": {".*down_proj": {}, "-:.*mlp": {}}}, DECODER - {"gate_up"}),
+        ({"dynamic": {"-:.*mlp": {}, ".*down_proj": {}}}, {"qkv", "o"}),
+        ({"dynamic": {".*": {}}, "modules_in_block_to_quantize": [["self_attn.o_proj"]]}, {"o"}),
+        ({"modules_in_block_to_quantize": [["self_attn.o_proj"]], "lm_head": True}, {"o", "lm_head"}),
+        ({"quant_method": "awq", "lm_head": True}, DECODER | {"lm_head"}),
+    ],
+)
+def test_gptq_rules_apply_in_order_and_only_to_what_was_quantised(read, more, quantised):
+    formats = column(read(LLAMA | {"quantization_config": GPTQ | more}), "weights")
+    assert {name for name, weights in formats.items() if weights == "int4"} == quantised
+
+
+@pytest.mark.parametrize("command", [("tune", "-o", "tactics.json"), ("check", "--sample", 1), ("bench",)])
+@pytest.mark.parametrize("model", [LLAMA, MIXTRAL])
+def test_the_head_alone_is_no_success_unless_asked_for(gemmsmith, tmp_path, command, model):
+    (tmp_path / "config.json").write_text(json.dumps(model | {"quantization_config": GPTQ | {"bits": 3}}))
+    arguments = (*command, tmp_path, "--device", "host", "--m", 1)
+    message = gemmsmith(*arguments, status=1, cwd=tmp_path).stderr
+    assert "every decoder layer was skipped" in message and message.count("int3") == 1
+    gemmsmith(*arguments, "--where", "name=lm_head", cwd=tmp_path)
+
+
+def test_some_skipped_layers_do_not_fail_the_rest(gemmsmith, tmp_path):
+    quantization = GPTQ | {"dynamic": {".*mlp": {"bits": 3}}}
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA | {"quantization_config": quantization}))
+    result = gemmsmith("tune", tmp_path, "--device", "host", "--m", 1, "-o", tmp_path / "tactics.json")
+    assert "skipped gate_up, down: " in result.stderr
+
+
+def test_numbers_that_only_python_writes_are_read(read, tmp_path):
+    infinity = float("inf")
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quant_algo": "NVFP4", "amax": float("nan")}))
+    assert read(LLAMA | {"limits": [-infinity, infinity], "title": 'a "NaN" \\'}) == read(LLAMA)
+    assert '"hidden_size" is "NaN"' in read(LLAMA | {"hidden_size": float("nan")}, refused=True)
+    problem = {"name": "Infinity", "n": 8, "k": 8}
+    assert read([problem | {"limit": infinity}]) == read([problem])
 
 
 def test_layers_that_cannot_be_computed_read_back_too(read):
@@ -184,7 +240,15 @@ def leaving_out(expression):
     return LLAMA | {"quantization_config": {"quant_method": "fp8", "ignored_layers": ["re:" + expression]}}
 
 
-@pytest.mark.parametrize("expression", [r".*\.\d+\.\w+\.down_proj\b", r"\\A|.*down_proj$"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        r".*\.\d+\.\w+\.down_proj\b",
+        r"\A.*down_proj\Z",
+        r"(?!.*attn)(?!.*gate)(?!.*up).{10,40}",
+        r"(?i)(?P<a>.*)(?<=DOWN)_",
+    ],
+)
 def test_an_expression_leaves_its_modules_unquantised(read, expression):
     assert {one["name"] for one in read(leaving_out(expression)) if one["weights"] == "bf16"} == {"down", "lm_head"}
 
@@ -199,9 +263,8 @@ def test_an_expression_leaves_its_modules_unquantised(read, expression):
         (LLAMA | {"hidden_size": None}, (), '"hidden_size" is missing'),
         (LLAMA | {"quantization_config": {"quant_method": "bitsandbytes"}}, (), "bitsandbytes"),
         (LLAMA | {"quantization_config": {"quant_method": "awq", "bits": 4}}, ("--tp", 8), "group of 128"),
-        (leaving_out(r".*down_proj\Z"), (), r"the escape \Z"),
-        (leaving_out(r".*attn\9223372435068775807"), (), r"the escape \9"),
-        (leaving_out("a{99999999999999999999}"), (), "too involved"),
+        (leaving_out("a{99999999999999999999}"), (), "cannot be read"),
+        (leaving_out(r"(.*)*(.*)*\d$"), (), "match limit"),
         (leaving_out("mlp\\"), (), "cannot be read"),
         ({"problems": [{"m": 1, "n": 8, "k": 8}, {"m": 1, "n": 8, "kk": 8}]}, (), "problems[1]"),
         ({"problems": [{"m": [1, 0], "n": 8, "k": 8}]}, (), '"m" holds 0'),
@@ -266,6 +329,59 @@ def test_a_file_past_the_limit_is_refused_unread(gemmsmith, tmp_path):
 )
 def test_files_as_people_save_them_give_the_clean_result(read, text):
     assert read(text, name="shapes.txt") == read(CLEAN_JSON)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("note", ["of\n3 May", '"a"\n\n# b\n', "\n2,64,128,x,bf16\nM,N,K", '5" disk'])
+def test_a_quoted_cell_may_hold_line_breaks(read, tmp_path, delimiter, line_end, note):
+    rows = [["M", "N", "K", "my\nnotes", "weights"], [1, 64, 128, note.replace("\n", line_end), "nvfp4"]]
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator=line_end, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    (problem,) = read(text.getvalue(), name="shapes.csv")
+    assert (problem["m"], problem["n"], problem["k"], problem["weights"]) == ([1], 64, 128, "nvfp4")
+
+
+def test_a_quote_that_is_not_closed_costs_its_row_alone(gemmsmith, tmp_path):
+    rows = ["M,N,K,name,weights", '1,8,32,"a\nb",fp16', '1,16,32,"open,nvfp4', '1,24,32,"c",fp16', '1,32,32,5",fp16']
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    result = gemmsmith("shapes", tmp_path / "a.csv", "--json")
+    assert [problem["n"] for problem in json.loads(result.stdout)["problems"]] == [8, 24, 32]
+    assert "a quote is not closed (first on line 4" in result.stderr
+
+
+def scaled(options, inputs="Float8_e4m3fn"):
+    types = f"a_{inputs}_b_{inputs}_c_BFloat16_as_Float_bs_Float"
+    return f"ScaledGemmTunableOp_{inputs}_{inputs}_BFloat16_TN,tn_256_16_512_ld_512_512_256_{types}_{options}"
+
+
+BIASED = "GemmAndBiasTunableOp_Half_TN,tn_256_16_512_ld_512_512_256"
+
+
+@pytest.mark.parametrize(
+    ("record", "fields"),
+    [
+        (scaled("ast_0_bst_0_dscale_0_fast_1_bias_None"), {"weights": "fp8", "activations": "fp8", "bias": "none"}),
+        (scaled("ast_1_bst_1_dscale_0_fast_0_bias_None"), {"weights": "fp8_row", "activations": "fp8_row"}),
+        (scaled("ast_0_bst_1"), {"weights": "fp8", "activations": "fp8_row"}),
+        (scaled("ast_5_bst_4"), {"weights": "fp8_block", "activations": "fp8_block"}),
+        (scaled("ast_2_bst_2", "Float4_e2m1fn_x2"), {"weights": "nvfp4", "activations": "nvfp4", "k": 512}),
+        (scaled("rw_1_bias_Float"), {"weights": "fp8_row", "bias": "channel", "bias_format": "fp32"}),
+        (BIASED, {"weights": "fp16", "bias": "channel", "nonlinearity": "none"}),
+        (BIASED + "_bias_None", {"bias": "none"}),
+        (BIASED + "_act_GELU", {"bias": "channel", "nonlinearity": "gelu_tanh"}),
+        (BIASED + "_bias_None_act_None", {"bias": "none", "nonlinearity": "none"}),
+        ("GemmStridedBatchedTunableOp_BFloat16_TN,tn_256_16_512_B_3_ld_512_512_256", {"batch": 3}),
+    ],
+)
+def test_a_tunable_op_signature_gives_scaling_bias_and_activation(read, record, fields):
+    (problem,) = read(record + ",Default,0.01", name="results.csv")
+    assert fields.items() <= problem.items()
+
+
+@pytest.mark.parametrize("options", ["ast_4_bst_4", "ast_9_bst_1", "ast_2_bst_2"])
+def test_a_tunable_op_scaling_that_we_lack_is_not_taken_for_another(read, options):
+    assert "scaling type" in read(scaled(options), name="results.csv", refused=True)
 
 
 def test_skipped_rows_are_counted_by_cause(gemmsmith, tmp_path):

@@ -7,7 +7,8 @@
 
 namespace gs {
 
-// Hands out a text's lines, whether they end in LF, CRLF or CR.
+// Hands out the rows of a CSV text, whether they end in LF, CRLF or CR. A quoted cell may hold line breaks. The
+// delimiter may change from row to row, as in joined lists, which the packaged CSV libraries cannot follow.
 class LineReader {
  public:
   explicit LineReader(std::string_view text) : rest_(text) {}
@@ -17,13 +18,16 @@ class LineReader {
 
   std::string_view line() const { return line_; }  // of a comment, what follows its #
   bool is_comment() const { return is_comment_; }
-  int64_t number() const { return number_; }
+  bool has_open_quote() const { return has_open_quote_; }  // the row then ends with its line
+  int64_t number() const { return number_; }               // of the row's first line
 
  private:
   std::string_view rest_;
   std::string_view line_;
   bool is_comment_ = false;
+  bool has_open_quote_ = false;
   int64_t number_ = 0;
+  int64_t lines_read_ = 0;
 };
 
 // Unquoted and trimmed, without empty cells at the end. A space as delimiter stands for any run of spaces.

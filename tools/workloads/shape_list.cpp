@@ -28,6 +28,7 @@ class ShapeCollector {
     }
     ++rows_;
     try {
+      if (lines.has_open_quote()) bad_input("a quote is not closed");
       add(read());
     } catch (const Error& error) {
       tally(skipped_, error.what(), lines);

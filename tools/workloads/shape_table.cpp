@@ -38,8 +38,9 @@ std::vector<std::string_view> size_columns(std::string_view op) {
 
 std::string column_named(std::string_view heading) {
   std::string name = ascii_lower(heading);
-  std::replace(name.begin(), name.end(), ' ', '_');
-  std::replace(name.begin(), name.end(), '-', '_');
+  std::erase(name, '\r');
+  std::replace_if(
+      name.begin(), name.end(), [](char letter) { return letter == ' ' || letter == '-' || letter == '\n'; }, '_');
   for (const auto& [alias, column] : kColumnAliases) {
     if (alias == name) return std::string(column);
   }

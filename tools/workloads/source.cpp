@@ -6,6 +6,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
 #include "tools/workloads/model/model.h"
+#include "tools/workloads/python_json.h"
 #include "tools/workloads/shape_list.h"
 #include "tools/workloads/text.h"
 #include "tools/workloads/workload_json.h"
@@ -58,7 +59,7 @@ WorkSource parse_work_file(std::string_view text, const std::filesystem::path& p
     return {std::move(list), false};
   }
   std::vector<std::string> repeated_keys;
-  const Json document = parse_json(text, name, &repeated_keys);
+  const Json document = parse_json(quote_non_finite_numbers(text), name, &repeated_keys);
   if (is_model_config(document)) return {read_model(document, path, deployment), false};
   if (!repeated_keys.empty()) bad_input("{}: {} is given twice; keep one", name, repeated_keys.front());
   Workload workload = workload_from_json(document, path);

@@ -1,12 +1,14 @@
 #include "tools/workloads/workload.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
 #include "tools/workloads/dtypes.h"
 #include "tools/workloads/source.h"
+#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {
@@ -120,6 +122,21 @@ class WorkFilter {
   std::set<std::string> names_ = {"m", "name"};
 };
 
+// What a quantised checkpoint usually leaves in 16 bits. The layers of a tower have a slash in their names.
+bool is_beside_decoder(const WorkItem& item) {
+  return lists_word("lm_head router shared_gate gdn_ba index_weights", item.name) ||
+         item.name.find('/') != std::string::npos;
+}
+
+std::vector<std::string> distinct_names(const std::vector<WorkItem>& items) {
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (const WorkItem& item : items) {
+    if (seen.insert(item.label()).second) names.push_back(item.label());
+  }
+  return names;
+}
+
 }  // namespace
 
 std::vector<Bucket> WorkItem::buckets() const {
@@ -197,17 +214,44 @@ Workload read_workload(const WorkRequest& request) {
 
 Workload read_computable_workload(const WorkRequest& request) {
   Workload workload = read_workload(request);
-  const WorkItem first = workload.items.front();
-  const size_t total = workload.items.size();
-  for (const WorkItem& item : workload.items) {
-    if (!item.problem) workload.notes.push_back(fmt::format("skipped {}: {}", item.label(), item.unsupported));
-  }
+  std::vector<WorkItem> skipped;
+  std::ranges::copy_if(workload.items, std::back_inserter(skipped), [](const WorkItem& item) { return !item.problem; });
   std::erase_if(workload.items, [](const WorkItem& item) { return !item.problem; });
   if (workload.items.empty()) {
-    fail(ErrorKind::kUnsupported, "{}{}: {}", total > 1 ? "no problem of this work can be computed; the first is " : "",
-         first.label(), first.unsupported);
+    // A model is no bad input, whatever it holds.
+    fail(workload.model.empty() ? ErrorKind::kUnsupported : ErrorKind::kNoTactic, "{}{}: {}",
+         skipped.size() > 1 ? "no problem of this work can be computed; the first is " : "", skipped.front().label(),
+         skipped.front().unsupported);
+  }
+  for (const std::string& cause : causes_of_skipping(skipped)) workload.notes.push_back("skipped " + cause);
+  if (!std::ranges::all_of(skipped, is_beside_decoder) && std::ranges::all_of(workload.items, is_beside_decoder)) {
+    workload.shortfall = fmt::format(
+        "every decoder layer was skipped, as none can be computed. If the rest is all you want, add --where name={}",
+        join(distinct_names(workload.items), ","));
   }
   return workload;
+}
+
+std::vector<std::string> causes_of_skipping(const std::vector<WorkItem>& items) {
+  constexpr size_t kMostNamed = 12;
+  std::map<std::string, std::vector<WorkItem>> by_cause;
+  for (const WorkItem& item : items) {
+    if (!item.problem) by_cause[item.unsupported].push_back(item);
+  }
+  std::vector<std::string> causes;
+  for (const auto& [cause, alike] : by_cause) {
+    std::vector<std::string> names = distinct_names(alike);
+    if (names.size() > kMostNamed) {
+      names[kMostNamed - 1] = fmt::format("and {} more", names.size() - kMostNamed + 1);
+      names.resize(kMostNamed);
+    }
+    causes.push_back(fmt::format("{}: {}", join(names, ", "), cause));
+  }
+  return causes;
+}
+
+void Workload::throw_if_short() const {
+  if (!shortfall.empty()) fail(ErrorKind::kNoTactic, "{}", shortfall);
 }
 
 }  // namespace gs

@@ -60,6 +60,10 @@ struct Workload {
   std::string model;  // as "Llama-3.1-8B tp=8"; empty unless the problems make up one step of a model
   std::vector<WorkItem> items;
   std::vector<std::string> notes;  // for standard error: what was skipped or assumed, and why
+  std::string shortfall = {};      // set if all of a model's decoder was skipped
+
+  // For the end of a command: having done the LM head alone is no success.
+  void throw_if_short() const;
 };
 
 // Every problem, those of a model or shape list that this build cannot compute too. Throws bad input, naming file,
@@ -69,5 +73,8 @@ Workload read_workload(const WorkRequest& request);
 // For commands that run problems: every item has its `problem`, and a note names each one left out and why. Throws
 // unsupported if none is left.
 Workload read_computable_workload(const WorkRequest& request);
+
+// A line for each reason why items have no `problem`, with their names.
+std::vector<std::string> causes_of_skipping(const std::vector<WorkItem>& items);
 
 }  // namespace gs

@@ -62,7 +62,7 @@ WorkItem item_from_json(const Json& json) {
       item.m = token_counts_from_json(value);
     } else if (key == "count") {
       item.count = positive_member(value, key, "a whole number from 1");
-    } else {
+    } else if (key != "limit" || value != "Infinity") {  // which is no limit
       item.fields.set(key, plain_value(value, key));
     }
   }

@@ -143,6 +143,7 @@ int run_bench(const Arguments& arguments) {
   const auto early_end = status_of_early_end(bench_all, "These are the cases that were finished.");
   const int status = run.finish(arguments.has("json"));
   if (arguments.has("verbose")) note_time_spent(lab->spent(), elapsed.seconds());
+  if (!early_end) workload.throw_if_short();
   return early_end.value_or(status);
 }
 

@@ -116,6 +116,7 @@ int run_check(const Arguments& arguments) {
   } else {
     print_check_summary(cases, site, arguments.has("all"));
   }
+  if (!early_end) workload.throw_if_short();
   return status;
 }
 

@@ -34,9 +34,7 @@ int run_shapes(const Arguments& arguments) {
     print_shapes(workload);
   }
   for (const std::string& note : workload.notes) print_note(note);
-  for (const WorkItem& item : workload.items) {
-    if (!item.problem) print_warning(fmt::format("{} cannot be computed: {}", item.label(), item.unsupported));
-  }
+  for (const std::string& cause : causes_of_skipping(workload.items)) print_warning("cannot be computed: " + cause);
   return kExitSuccess;
 }
 

@@ -155,6 +155,7 @@ int run_tune(const Arguments& arguments) {
   }
   if (arguments.has("verbose")) note_time_spent(lab->spent(), elapsed.seconds());
   if (summary.matched_nothing()) print_error(kNoTacticMatches);
+  if (!early_end) workload->throw_if_short();
   return early_end.value_or(summary.failed() || summary.matched_nothing() ? kExitJobFailed : kExitSuccess);
 }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "tools/workloads/model/blocks.h"
+#include "tools/workloads/python_json.h"
 
 namespace gs {
 namespace {
@@ -25,7 +26,8 @@ Json read_side_file(const std::filesystem::path& config_path, const char* name, 
   const std::filesystem::path path = config_path.parent_path() / name;
   std::error_code unknown;
   const bool exists = std::filesystem::exists(std::filesystem::symlink_status(path, unknown));
-  if (exists && config_path.filename() == "config.json") return read_json_file(path);
+  if (exists && config_path.filename() == "config.json")
+    return parse_json(quote_non_finite_numbers(read_file(path, kMaxWorkFileBytes)), path.string());
   if (exists) notes.push_back(fmt::format("{} is not read, since the config beside it is not named config.json", name));
   return {};
 }

@@ -1,10 +1,11 @@
 #include "tools/workloads/model/module_patterns.h"
 
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <fnmatch.h>
+#include <pcre2.h>
 
 #include <algorithm>
-#include <cctype>
-#include <regex>
+#include <array>
 
 #include "runtime/base/error.h"
 #include "tools/workloads/text.h"
@@ -12,78 +13,54 @@
 namespace gs {
 namespace {
 
-constexpr size_t kMaxPatternLength = 1000;
-constexpr size_t kMaxPatterns = 4000;
+constexpr size_t kMaxPatterns = 20'000;
 
-// In units of one glob comparison: a few seconds, and ten times what the longest real lists take.
-constexpr int64_t kMaxMatchingEffort = 20'000'000;
+// Both are far beyond what real lists take.
+constexpr uint32_t kMaxBacktrackingSteps = 1'000'000;
+constexpr int kMaxMatchingSeconds = 10;
 
-// The breadth-first matcher takes polynomial time whatever the expression, lookaheads aside.
-#ifdef __GLIBCXX__
-constexpr auto kExpressionSyntax = std::regex::ECMAScript | std::regex::nosubs | std::regex_constants::__polynomial;
-#else
-constexpr auto kExpressionSyntax = std::regex::ECMAScript | std::regex::nosubs;
-#endif
+PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
-// Checkpoints hold Python's expressions. std::regex would take \A or \Z for a letter, and overflows on a long \123.
-void check_escapes(std::string_view expression) {
-  constexpr std::string_view kSharedEscapes = "bBdDsSwW";
-  for (size_t i = expression.find('\\'); i < expression.size() - 1; i = expression.find('\\', i + 2)) {
-    const char escaped = expression[i + 1];
-    if (std::isalnum(static_cast<unsigned char>(escaped)) && kSharedEscapes.find(escaped) == std::string_view::npos)
-      bad_input(R"(the expression "{:.200}" has the escape \{}, which is not supported)", expression, escaped);
-  }
-}
-
-// Counted repeats are expanded, and each lookahead is a search of its own, so both multiply the cost of a match.
-void check_expression_cost(std::string_view expression) {
-  constexpr int kMaxCostlyParts = 2;
-  int costly = 0;
-  for (size_t i = 0; i < expression.size(); ++i) {
-    const std::string_view rest = expression.substr(i);
-    if (rest.starts_with("(?=") || rest.starts_with("(?!")) ++costly;
-    if (!rest.starts_with('{')) continue;
-    const std::string_view counts = rest.substr(1, rest.find('}') - 1);
-    const bool few = counts.size() == 1 || (counts.size() <= 3 && counts.find(',') == 1);
-    costly += few ? 1 : kMaxCostlyParts + 1;
-  }
-  if (costly > kMaxCostlyParts) {
-    bad_input("the expression \"{:.200}\" is too involved: the limit is {} lookaheads or repeat counts, each below 10",
-              expression, kMaxCostlyParts);
-  }
+std::string pcre2_message(int code) {
+  std::array<PCRE2_UCHAR, 256> message = {};
+  pcre2_get_error_message(code, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
 }
 
 }  // namespace
 
-struct ModulePatterns::Pattern {
-  std::string glob;
-  std::optional<std::regex> expression;
-  size_t tag;
-  int64_t effort;
-
-  bool matches(const std::string& module) const {
-    if (expression) return std::regex_search(module, *expression, std::regex_constants::match_continuous);
-    return fnmatch(glob.c_str(), ("." + module + ".").c_str(), 0) == 0;
+// Checkpoints hold expressions for Python's re.match, whose lookaheads RE2 lacks.
+class ModulePatterns::Regex {
+ public:
+  explicit Regex(std::string_view text) : text_(text) {
+    int error = 0;
+    PCRE2_SIZE offset = 0;
+    code_.reset(pcre2_compile(code_units(text), text.size(), PCRE2_ANCHORED, &error, &offset, nullptr));
+    if (!code_) bad_input("the expression \"{:.200}\" cannot be read: {}", text, pcre2_message(error));
+    pcre2_set_match_limit(context_.get(), kMaxBacktrackingSteps);
   }
+
+  bool matches(std::string_view module) const {
+    const int result = pcre2_match(code_.get(), code_units(module), module.size(), 0, 0, data_.get(), context_.get());
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH)
+      bad_input("the expression \"{:.200}\" cannot be matched: {}", text_, pcre2_message(result));
+    return result >= 0;
+  }
+
+ private:
+  template <class Type>
+  using Owned = std::unique_ptr<Type, void (*)(Type*)>;
+
+  std::string text_;
+  Owned<pcre2_code> code_ = {nullptr, pcre2_code_free};
+  Owned<pcre2_match_data> data_ = {pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+  Owned<pcre2_match_context> context_ = {pcre2_match_context_create(nullptr), pcre2_match_context_free};
 };
 
-ModulePatterns::ModulePatterns() = default;
-ModulePatterns::~ModulePatterns() = default;
-
 void ModulePatterns::add(std::string_view pattern, size_t tag) {
-  if (pattern.size() > kMaxPatternLength)
-    bad_input("the module pattern \"{:.80}...\" is longer than the limit of {} bytes", pattern, kMaxPatternLength);
   if (patterns_.size() >= kMaxPatterns) bad_input("a list has more than the limit of {} module patterns", kMaxPatterns);
   if (pattern.starts_with("re:")) {
-    pattern.remove_prefix(3);
-    check_escapes(pattern);
-    check_expression_cost(pattern);
-    try {
-      patterns_.push_back(
-          {"", std::regex(pattern.begin(), pattern.end(), kExpressionSyntax), tag, 8 * std::ssize(pattern)});
-    } catch (const std::regex_error& error) {
-      bad_input("the expression \"{:.200}\" cannot be read: {}", pattern, error.what());
-    }
+    patterns_.push_back({"", std::make_shared<Regex>(pattern.substr(3)), tag});
     return;
   }
   if (pattern.starts_with('.')) pattern.remove_prefix(1);
@@ -91,7 +68,7 @@ void ModulePatterns::add(std::string_view pattern, size_t tag) {
   if (pattern.find_first_of("*?[") == std::string_view::npos) {
     names_.emplace(pattern, tag);
   } else {
-    patterns_.push_back({fmt::format("*.{}.*", pattern), std::nullopt, tag, 1 + std::ssize(pattern) / 64});
+    patterns_.push_back({fmt::format("*.{}.*", pattern), nullptr, tag});
   }
 }
 
@@ -108,15 +85,20 @@ std::optional<size_t> ModulePatterns::match_name(std::string_view module) const 
 }
 
 std::optional<size_t> ModulePatterns::match(const std::vector<std::string>& spellings) const {
+  std::vector<std::string> dotted;
   for (const std::string& module : spellings) {
     if (const auto tag = match_name(module)) return tag;
+    dotted.push_back("." + module + ".");
   }
   for (const Pattern& pattern : patterns_) {
-    effort_ += pattern.effort * std::ssize(spellings);
-    if (effort_ > kMaxMatchingEffort)
-      bad_input("matching {} module patterns against every layer is past the limit on effort", patterns_.size());
-    const auto matches = [&](const std::string& module) { return pattern.matches(module); };
-    if (std::any_of(spellings.begin(), spellings.end(), matches)) return pattern.tag;
+    const auto start = std::chrono::steady_clock::now();
+    const bool matches = std::ranges::any_of(pattern.regex ? spellings : dotted, [&](const std::string& module) {
+      return pattern.regex ? pattern.regex->matches(module) : fnmatch(pattern.glob.c_str(), module.c_str(), 0) == 0;
+    });
+    spent_ += std::chrono::steady_clock::now() - start;
+    if (spent_ > std::chrono::seconds(kMaxMatchingSeconds))
+      bad_input("matching {} module patterns takes more than the limit of {} s", patterns_.size(), kMaxMatchingSeconds);
+    if (matches) return pattern.tag;
   }
   return std::nullopt;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <optional>
@@ -14,11 +14,6 @@ namespace gs {
 // parts, so "mlp.gate" is the router and not gate_proj. After "re:" comes a regular expression, matched from the start.
 class ModulePatterns {
  public:
-  ModulePatterns();
-  ~ModulePatterns();
-  ModulePatterns(const ModulePatterns&) = delete;
-  ModulePatterns& operator=(const ModulePatterns&) = delete;
-
   // Throws bad input for an expression that cannot be read, or one pattern too many.
   void add(std::string_view pattern, size_t tag = 0);
 
@@ -26,13 +21,19 @@ class ModulePatterns {
   std::optional<size_t> match(const std::vector<std::string>& spellings) const;
 
  private:
-  struct Pattern;
+  class Regex;
+
+  struct Pattern {
+    std::string glob;
+    std::shared_ptr<const Regex> regex;
+    size_t tag;
+  };
 
   std::optional<size_t> match_name(std::string_view module) const;
 
   std::map<std::string, size_t, std::less<>> names_;
   std::vector<Pattern> patterns_;
-  mutable int64_t effort_ = 0;
+  mutable std::chrono::steady_clock::duration spent_ = {};
 };
 
 }  // namespace gs

@@ -64,8 +64,7 @@ ModulePrecision group_precision(const Settings& group) {
   } else if (bits == 8) {
     precision = float8_group_precision(weights);
     const std::string activations = input_bits == 16 ? "bf16" : float8_activations(inputs);
-    if (input_bits == 16 || (precision.weights != "fp8_block" && activations != precision.weights))
-      precision.activations = activations;
+    precision.activations = activations;
     return precision;
   } else if (bits == 4 && (group_size == 16 || group_size == 32)) {
     precision = {group_size == 16 ? "nvfp4" : "mxfp4"};
@@ -136,22 +135,22 @@ void Quantization::read_gptq(const Settings& settings) {
   };
   usual_ = precision(settings);
   lm_head_too_ = settings.flag_or("lm_head", false);
+  targets_reach_lm_head_ = lm_head_too_;
   for (const auto& [rule, own] : settings.objects("dynamic")) {
-    if (rule.starts_with("-:")) {
-      excluded_.add("re:" + rule.substr(2));
-    } else {
-      target("re:" + rule.substr(rule.starts_with("+:") ? 2 : 0), precision(own));
-    }
+    const bool excludes = rule.starts_with("-:");
+    target("re:" + rule.substr(excludes || rule.starts_with("+:") ? 2 : 0),
+           excludes ? ModulePrecision() : precision(own));
   }
   if (settings.flag_or("desc_act", false) && usual_.group_size > 0) notes_.emplace_back(kActOrderNote);
   if (!settings.has("modules_in_block_to_quantize")) return;
-  for (const std::string& module : settings.strings("modules_in_block_to_quantize")) target(module, usual_);
-  usual_ = {};
+  candidates_.emplace();
+  for (const std::string& module : settings.strings("modules_in_block_to_quantize")) candidates_->add(module);
 }
 
 void Quantization::read_awq(const Settings& settings) {
   usual_ = integer_precision(settings.size("bits"), settings.integer_or("group_size", -1, 128),
                              settings.flag_or("zero_point", true));
+  lm_head_too_ = settings.flag_or("lm_head", false);
 }
 
 // Its "config_groups" can disagree with "quantized_layers", which are what the tensors follow.
@@ -188,6 +187,7 @@ void Quantization::target(std::string_view pattern, const ModulePrecision& preci
 
 ModulePrecision Quantization::of(const std::vector<std::string>& spellings, ModuleRole role) const {
   if (excluded_.match(spellings)) return {};
+  if (role == ModuleRole::kLmHead ? !targets_reach_lm_head_ : candidates_ && !candidates_->match(spellings)) return {};
   if (const auto position = targets_.match(spellings)) return targeted_[*position];
   const bool takes_usual = role == ModuleRole::kLmHead ? lm_head_too_ : role == ModuleRole::kExpert || !experts_only_;
   return takes_usual ? usual_ : ModulePrecision();

@@ -46,6 +46,8 @@ class Quantization {
   ModulePrecision usual_;  // of a module that no list names
   bool experts_only_ = false;
   bool lm_head_too_ = false;
+  bool targets_reach_lm_head_ = true;
+  std::optional<ModulePatterns> candidates_;  // if any, no other module of a layer is quantised
   ModulePatterns excluded_;
   ModulePatterns targets_;  // tagged with a position in `targeted_`
   std::vector<ModulePrecision> targeted_;

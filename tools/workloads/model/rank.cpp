@@ -4,7 +4,8 @@
 
 #include "runtime/base/checked.h"
 #include "runtime/base/error.h"
-#include "tools/workloads/dtypes.h"
+#include "runtime/ops/checkpoint/formats.h"
+#include "runtime/ops/common/words.h"
 
 namespace gs {
 namespace {
@@ -43,12 +44,20 @@ void RankProblems::check_blocks(std::string_view name, std::string_view side, in
 }
 
 void RankProblems::set_precision(Fields& fields, const ModulePrecision& precision) const {
-  fields.set("weights", precision.weights.empty() ? dtype_ : precision.weights);
-  // An MoE layer takes 16-bit tokens, and quantises them itself.
-  if (!precision.activations.empty() && fields.text("op") == "gemm") fields.set("activations", precision.activations);
+  const bool is_moe = fields.text("op") == "moe";
+  Fields layer = {
+      {"weights", precision.weights.empty() ? dtype_ : precision.weights}, {"dtype", dtype_}, {"experts", is_moe}};
+  if (!precision.activations.empty()) layer.set("inputs", precision.activations);
+  try {
+    const ProblemFormats formats = formats_for_checkpoint(layer);
+    fields.set("weights", word_of(formats.weights));
+    fields.set("activations", word_of(formats.activations));
+    if (!is_moe) fields.set("output", dtype_);
+  } catch (const Error&) {
+    fields.set("weights", precision.weights);  // no format of ours, which making the problem will say
+  }
   if (precision.group_size != 0) fields.set("group_size", precision.group_size);
   if (precision.zero_points) fields.set("zero_points", true);
-  set_model_format(fields, dtype_);
   fields.set("constant_weights", true);
 }
 
