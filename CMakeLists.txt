@@ -76,8 +76,8 @@ add_library(gemmsmith_config STATIC ${config_sources})
 target_link_libraries(gemmsmith_config PUBLIC gemmsmith_core)
 
 # The part of the command line that both programs use. It cannot use the runtime, which embeds the generator's output.
-set(command_line_sources command common_options kernel_filter output parser)
-list(TRANSFORM command_line_sources REPLACE ".+" "tools/cli/\\0.cpp")
+set(command_line_sources options/command options/common_options options/kernel_filter options/parser report/console)
+list(TRANSFORM command_line_sources REPLACE ".+" "tools/\\0.cpp")
 add_library(gemmsmith_command_line STATIC ${command_line_sources})
 target_link_libraries(gemmsmith_command_line PUBLIC gemmsmith_config PRIVATE CLI11::CLI11)
 

@@ -3,7 +3,7 @@
 
 #include "runtime/api/boundary.h"
 #include "runtime/api/handles.h"
-#include "runtime/runner/warm_up.h"
+#include "runtime/runner/engine_tuning.h"
 
 namespace gs {
 namespace {
@@ -74,7 +74,7 @@ gemmsmith_status gemmsmith_runner_tune(gemmsmith_runner* runner, const gemmsmith
   return gs::guarded([&] {
     const auto given = options != nullptr ? gs::read_struct(options, "options") : gemmsmith_tune_options{};
     if (given.m_count != 0) gs::required(given.m, "m");
-    gs::tune_enrolled(*gs::required(runner, "runner").runner, {.m = {given.m, given.m + given.m_count},
+    gs::tune_prepared(*gs::required(runner, "runner").runner, {.m = {given.m, given.m + given.m_count},
                                                                .budget_seconds = given.budget_seconds,
                                                                .program = gs::optional_path(given.program)});
   });

@@ -7,7 +7,7 @@
 
 namespace gs {
 
-// A tiled view of device memory for the copy engine, innermost dimension first. Reads outside it give zeros.
+// A tiled view of device memory for TMA, innermost dimension first. Reads outside it give zeros.
 struct TensorView {
   const void* base = nullptr;
   int element_bytes = 0;  // 1, 2 or 4

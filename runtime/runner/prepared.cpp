@@ -7,7 +7,7 @@
 #include "runtime/base/error.h"
 #include "runtime/device/cuda_device.h"
 #include "runtime/runner/chain.h"
-#include "runtime/runner/descent.h"
+#include "runtime/runner/fallback_reason.h"
 #include "runtime/runner/runner.h"
 
 namespace gs {
@@ -55,35 +55,35 @@ struct Prepared::State {
     runner.log(cache ? GEMMSMITH_LOG_WARNING : GEMMSMITH_LOG_INFO, "{} is not tuned for M={}", name, m);
   }
 
-  void step_down(const Chain& chain, const Tactic& tactic, const Descent& descent, int64_t m) {
-    const bool foreseen = descent.cause == nullptr;
-    const char* reason = foreseen ? chain.fallback_reason.c_str() : descent.reason.data();
+  void step_down(const Chain& chain, const Tactic& tactic, const FallbackReason& fallback, int64_t m) {
+    const bool foreseen = fallback.cause == nullptr;
+    const char* reason = foreseen ? chain.fallback_reason.c_str() : fallback.text.data();
     if (runner.settings().strict) {
       fail(ErrorKind::kNoTactic, "strict mode forbids falling back to {} for {} at M={}: {}", tactic.name(), name, m,
            reason);
     }
-    if (reported.is_new(foreseen ? chain.fallback_cause : descent.cause)) {
+    if (reported.is_new(foreseen ? chain.fallback_cause : fallback.cause)) {
       runner.log(GEMMSMITH_LOG_WARNING, "{} falls back to {} at M={}: {}", name, tactic.name(), m, reason);
     }
   }
 
   void serve(const Chain& chain, const Call& call) {
-    Descent descent;
+    FallbackReason fallback;
     for (const Chain::Step& step : chain.steps) {
       const Tactic& tactic = *step.tactic;
       ApprovedPlan approved;
       if (const Verdict verdict = admit(tactic, call, device, approved); !verdict) {
         // The cost model's first choice is the first that takes this M at all.
-        descent.note(tactic, verdict, step.source == Source::kCache || takes_dense(tactic, call.m));
+        fallback.note(tactic, verdict, step.source == Source::kCache || takes_dense(tactic, call.m));
         continue;
       }
-      const bool is_fallback = descent.is_fallback || step.source == Source::kFallback;
-      if (is_fallback) step_down(chain, tactic, descent, call.m);
+      const bool is_fallback = fallback.is_fallback || step.source == Source::kFallback;
+      if (is_fallback) step_down(chain, tactic, fallback, call.m);
       try {
         tactic.execute(call, approved, runner.device());
       } catch (const Error& error) {
         if (!may_step_down(error, approved) || &step == &chain.steps.back()) throw;
-        descent.note(tactic, error);
+        fallback.note(tactic, error);
         continue;
       }
       if (is_fallback) runner.counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
@@ -91,7 +91,7 @@ struct Prepared::State {
       return;
     }
     fail(ErrorKind::kNoTactic, "nothing can run {} at M={} with these operands and this workspace: {}", name, call.m,
-         descent.reason.data());
+         fallback.text.data());
   }
 
   Runner& runner;
@@ -110,10 +110,10 @@ Prepared::Prepared(std::shared_ptr<Runner> runner, std::unique_ptr<Problem> prob
       problem_(std::move(problem)),
       max_m_(max_m),
       state_(std::make_unique<State>(*runner_, *problem_, max_m)) {
-  runner_->enrol(*this);
+  runner_->attach(*this);
 }
 
-Prepared::~Prepared() { runner_->leave(*this); }
+Prepared::~Prepared() { runner_->detach(*this); }
 
 Device& Prepared::device() const { return runner_->device(); }
 

@@ -52,15 +52,15 @@ void Runner::reload_cache() {
   cache_ = std::move(loaded);
 }
 
-void Runner::enrol(const Prepared& prepared) {
+void Runner::attach(const Prepared& prepared) {
   const std::lock_guard lock(mutex_);
-  enrolled_.push_back(&prepared);
+  prepared_.push_back(&prepared);
 }
 
-void Runner::leave(const Prepared& prepared) noexcept {
+void Runner::detach(const Prepared& prepared) noexcept {
   {
     const std::lock_guard lock(mutex_);
-    std::erase(enrolled_, &prepared);
+    std::erase(prepared_, &prepared);
   }
   if (!settings_.misses) return;
   try {
@@ -72,15 +72,15 @@ void Runner::leave(const Prepared& prepared) noexcept {
   }
 }
 
-void Runner::visit_enrolled(const std::function<void(const Prepared&)>& visit) const {
+void Runner::visit_prepared(const std::function<void(const Prepared&)>& visit) const {
   const std::lock_guard lock(mutex_);
-  for (const Prepared* prepared : enrolled_) visit(*prepared);
+  for (const Prepared* prepared : prepared_) visit(*prepared);
 }
 
 void Runner::save_misses() const {
   if (!settings_.misses) bad_input("the runner has no file of misses: set \"misses\" in its options");
   std::vector<Miss> misses;
-  visit_enrolled([&](const Prepared& prepared) { collect_misses(prepared, misses); });
+  visit_prepared([&](const Prepared& prepared) { collect_misses(prepared, misses); });
   if (!misses.empty()) record_misses(*settings_.misses, misses);
 }
 

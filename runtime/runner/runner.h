@@ -61,10 +61,10 @@ class Runner {
     settings_.log(settings_.log_context, level, line.data());
   }
 
-  // A prepared problem is enrolled while it lives. Its misses are saved when it leaves.
-  void enrol(const Prepared& prepared);
-  void leave(const Prepared& prepared) noexcept;
-  void visit_enrolled(const std::function<void(const Prepared&)>& visit) const;
+  // A prepared problem is attached while it lives. Its misses are saved when it is detached.
+  void attach(const Prepared& prepared);
+  void detach(const Prepared& prepared) noexcept;
+  void visit_prepared(const std::function<void(const Prepared&)>& visit) const;
   void save_misses() const;
 
  private:
@@ -73,7 +73,7 @@ class Runner {
   Counters counters_;
   mutable std::mutex mutex_;  // guards the two below; `run` never takes it
   std::shared_ptr<const Cache> cache_;
-  std::vector<const Prepared*> enrolled_;
+  std::vector<const Prepared*> prepared_;
 };
 
 }  // namespace gs

@@ -20,12 +20,13 @@ bool sizes_fit(const Problem& problem, int64_t m) {
 }
 
 // One example of each cause, those of the gate first: their planners were willing.
-std::string summarise_refusals(std::vector<const Candidate*> refused) {
+std::string summarise_refusals(std::vector<const PlannedTactic*> refused) {
   constexpr size_t kMostCauses = 4;
-  std::stable_partition(refused.begin(), refused.end(), [](const Candidate* c) { return !c->plan.launches().empty(); });
+  std::stable_partition(refused.begin(), refused.end(),
+                        [](const PlannedTactic* c) { return !c->plan.launches().empty(); });
   std::vector<std::string_view> causes;
   std::string text;
-  for (const Candidate* candidate : refused) {
+  for (const PlannedTactic* candidate : refused) {
     const std::string_view cause = candidate->verdict.cause();
     if (std::find(causes.begin(), causes.end(), cause) != causes.end()) continue;
     if (causes.size() == kMostCauses) return text + "; `gemmsmith explain` lists the rest";
@@ -36,8 +37,8 @@ std::string summarise_refusals(std::vector<const Candidate*> refused) {
 }
 
 std::string explain_fallback(const Selection& selection, const Ranking& ranking) {
-  std::vector<const Candidate*> refused;
-  for (const Candidate& candidate : selection.rejected) {
+  std::vector<const PlannedTactic*> refused;
+  for (const PlannedTactic& candidate : selection.rejected) {
     if (!selection.chain.empty() && candidate.tactic == ranking.cached) {
       return "the cached tactic was refused (" + summarise_refusals({&candidate}) + ")";
     }
@@ -73,9 +74,9 @@ Selector::Selector(const Problem& problem, const Target& target, const Selection
   }
 }
 
-Candidate Selector::judge(Tactic& tactic, int64_t m) const {
+PlannedTactic Selector::judge(Tactic& tactic, int64_t m) const {
   const Call call = planning_call(m, target_.device);
-  Candidate candidate{.tactic = &tactic};
+  PlannedTactic candidate{.tactic = &tactic};
   candidate.verdict = tactic.plan(call, candidate.plan);
   if (candidate.verdict) {
     ApprovedPlan approved;
@@ -168,7 +169,7 @@ Selection Selector::select(const Ranking& ranking, int64_t m) const {
   selection.chain.reserve(ranking.order.size());
   selection.rejected.reserve(ranking.order.size() + ranking.banned.size());
   for (Tactic* tactic : ranking.order) {
-    const Candidate candidate = judge(*tactic, m);
+    const PlannedTactic candidate = judge(*tactic, m);
     (candidate.verdict ? selection.chain : selection.rejected).push_back(candidate);
   }
   for (Tactic* tactic : ranking.banned) {

@@ -28,15 +28,15 @@ struct SelectionOptions {
 };
 
 // A tactic, and what its planner and the gate said of one M with dense, aligned operands and ample workspace.
-struct Candidate {
+struct PlannedTactic {
   Tactic* tactic = nullptr;  // owned by the selector
   Verdict verdict = {};
   Plan plan = {};  // also when the gate refused it; empty if the planner did
 };
 
 struct Selection {
-  std::vector<Candidate> chain;     // the accepted, in the order of fallback; the first serves. Empty if none can.
-  std::vector<Candidate> rejected;  // the rest of the allowed backends' tactics, banned ones too
+  std::vector<PlannedTactic> chain;     // the accepted, in the order of fallback; the first serves. Empty if none can.
+  std::vector<PlannedTactic> rejected;  // the rest of the allowed backends' tactics, banned ones too
   Source source = Source::kFallback;
   std::string reason;  // for a fallback: what was refused, and why
 };
@@ -68,7 +68,7 @@ class Selector {
  private:
   Tactic* named(std::string_view name);
   bool allows(const Tactic& tactic) const { return !options_.backend || tactic.backend() == *options_.backend; }
-  Candidate judge(Tactic& tactic, int64_t m) const;
+  PlannedTactic judge(Tactic& tactic, int64_t m) const;
   std::vector<Tactic*> order_by_model(MRange range) const;
   void apply_cache(Ranking& ranking, int64_t m);
 

@@ -32,7 +32,7 @@ SOUND = tactic("fp16", 8)
 
 
 @pytest.fixture(scope="module")
-def site(gpu, gemmsmith_gen, tmp_path_factory):
+def faulty_registry(gpu, gemmsmith_gen, tmp_path_factory):
     major = ctypes.c_int()
     compute_capability_major = 75
     assert ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(major), compute_capability_major, 0) == 0
@@ -48,9 +48,11 @@ def test_the_faulty_kernels_compile(gemmsmith_gen, tmp_path):
     assert "8 kernels in 8 cubins" in built.stdout
 
 
-def test_tuning_names_each_fault_and_saves_the_rest(gemmsmith, site, tmp_path):
+def test_tuning_names_each_fault_and_saves_the_rest(gemmsmith, faulty_registry, tmp_path):
     cache = tmp_path / "tactics.json"
-    result = gemmsmith("tune", *SHAPE, "--m", "1,16", *site, "--no-cublaslt", "-o", cache, "--json", status=1)
+    result = gemmsmith(
+        "tune", *SHAPE, "--m", "1,16", *faulty_registry, "--no-cublaslt", "-o", cache, "--json", status=1
+    )
     first, second = json.loads(result.stdout)
 
     assert {failure["tactic"] for failure in first["failures"]} == set(FAULTS["bf16"])
@@ -64,8 +66,8 @@ def test_tuning_names_each_fault_and_saves_the_rest(gemmsmith, site, tmp_path):
     assert [row["tactic"] for row in gemmsmith.json("cache", "show", cache)] == ["generic", "generic"]
 
 
-def test_check_tells_the_faulty_from_the_sound(gemmsmith, site):
-    rows = gemmsmith.json("check", *SHAPE, "--m", 4, "--weights", "fp16", *site, status=1)
+def test_check_tells_the_faulty_from_the_sound(gemmsmith, faulty_registry):
+    rows = gemmsmith.json("check", *SHAPE, "--m", 4, "--weights", "fp16", *faulty_registry, status=1)
     assert {row["tactic"] for row in rows if row["passed"]} == {WRONG_AT_THREE_TOKENS, SOUND, "generic"}
     failed = {row["tactic"]: row for row in rows if not row["passed"]}
     assert set(failed) == set(FAULTS["fp16"])
@@ -74,9 +76,11 @@ def test_check_tells_the_faulty_from_the_sound(gemmsmith, site):
         assert words in failed[name]["reason"]
 
 
-def test_a_winner_is_verified_at_the_lower_end_of_its_bucket(gemmsmith, site, tmp_path):
+def test_a_winner_is_verified_at_the_lower_end_of_its_bucket(gemmsmith, faulty_registry, tmp_path):
     only = ("--weights", "fp16", "--tactic", WRONG_AT_THREE_TOKENS, "--no-cublaslt")
-    low, high = gemmsmith.json("tune", *SHAPE, "--m", "1,2,8", *only, *site, "-o", tmp_path / "c.json", status=1)[1:]
+    low, high = gemmsmith.json(
+        "tune", *SHAPE, "--m", "1,2,8", *only, *faulty_registry, "-o", tmp_path / "c.json", status=1
+    )[1:]
     assert low["tactic"] == WRONG_AT_THREE_TOKENS
     assert (high["m_min"], high["tactic"]) == (3, None)
     assert high["failures"][0]["reason"].startswith("at M=3, on exact data")

@@ -208,6 +208,60 @@ def test_trials_are_appended_and_spoil_no_other_file(gemmsmith, tune, cache, tmp
     assert cache.read_bytes() == saved
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        *[(name, "'" + name) for name in ("=1+1", "+1", "-1+1", "@SUM(1)", " =1", '"=1"', '=A("x",1)')],
+        ("\t=1", "'\t'=1"),
+        ("a;=1\n+2", "a;'=1\n'+2"),
+        ("layers.0-3 n=4", "layers.0-3 n=4"),
+    ],
+)
+def test_no_name_reaches_the_trials_as_a_formula(tune, tmp_path, name, cell):
+    work, trials = tmp_path / "work.json", tmp_path / "trials.csv"
+    work.write_text(json.dumps({"problems": [{"name": name, "m": [1], "n": 8, "k": 8}]}))
+    tune(work, *HOST, "--trials", trials)
+    with trials.open(newline="") as file:
+        assert set(column(csv.DictReader(file), "name")) == {cell}
+
+
+def test_no_name_can_drive_the_terminal(gemmsmith, cache, tmp_path):
+    work = tmp_path / "work.json"
+    problems = [{"name": "a\033[2J\u009b2J\u00e9", "m": [1], "n": n, "k": 8} for n in (8, 16)]
+    work.write_text(json.dumps({"problems": problems}))
+    commands = [("tune", work, "-o", cache), ("bench", work), ("check", work, "--all"), ("cache", "show", cache)]
+    for command in (*commands, ("explain", work), ("explain", work, "--all")):
+        result = gemmsmith(*command, *HOST)
+        assert "a\\x1b[2J\\x9b2J\u00e9" in result.stdout
+        assert not {"\033", "\u009b"} & set(result.stdout + result.stderr)
+
+
+def test_many_problems_are_explained_in_a_line_each(gemmsmith, tmp_path):
+    work = tmp_path / "work.json"
+    layers = [{"name": name, "m": [1, 16, 4096], "n": 4096, "k": k} for name, k in (("even", 4096), ("odd", 4095))]
+    work.write_text(json.dumps({"problems": layers}))
+    lines = gemmsmith("explain", work, "--device", "h100").stdout.splitlines()
+    even, odd, reason = [line for line in lines if line.startswith(("even", "odd"))]
+    assert len(lines) < 10 and "1-4096" in even and "fallback" not in even
+    assert "fallback" in odd and "4095" in reason
+    assert gemmsmith("explain", work, "--device", "h100", "--verbose").stdout.count("chosen:") == 6
+
+
+def test_a_rejection_is_counted_once_over_all_problems(gemmsmith, tune, cache, workload):
+    work = workload(3, m=[8])
+    gemmsmith("cache", "ban", cache, "--tactic", gemmsmith.json("explain", work, *HOST)[0]["chosen"])
+    summary = gemmsmith("tune", work, *HOST, "-o", cache).stdout
+    assert [line.split()[0] for line in summary.splitlines() if "banned" in line] == ["3"]
+    assert gemmsmith("tune", work, *HOST, "-o", cache, "--verbose").stdout.count("banned") == 3
+
+
+@pytest.mark.parametrize("command", ["tune", "check", "bench", "explain", "shapes"])
+def test_help_leaves_the_fields_to_the_full_help(gemmsmith, command):
+    brief = gemmsmith(command, "--help").stdout
+    assert len(brief.splitlines()) <= 45 and "--help-all" in brief and "--top-k" not in brief
+    assert "--top-k" in gemmsmith(command, "--help-all").stdout
+
+
 def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(gemmsmith, cache):
     flags = [*map(str, SHAPE), "--m", "1,8", "-o", cache, "--retune", "--verbose"]
     plain = gemmsmith("tune", *flags).stderr

@@ -1,6 +1,6 @@
 #include "runtime/base/error.h"
 #include "runtime/cache/cache_text.h"
-#include "tools/report/report.h"
+#include "tools/report/html/report.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   gs::Cache cache;

@@ -1,15 +1,15 @@
-#include "tools/cli/cache_rules.h"
-
 #include <algorithm>
 
 #include "runtime/base/error.h"
 #include "runtime/cache/cache_file.h"
 #include "runtime/cache/shared_file.h"
-#include "tools/cli/common_options.h"
-#include "tools/cli/output.h"
-#include "tools/cli/site.h"
-#include "tools/cli/work_options.h"
+#include "tools/cli/commands.h"
+#include "tools/options/common_options.h"
+#include "tools/options/device_options.h"
+#include "tools/options/work_options.h"
+#include "tools/report/console.h"
 #include "tools/report/labels.h"
+#include "tools/report/results.h"
 
 namespace gs {
 namespace {
@@ -42,8 +42,8 @@ bool names_work(const Arguments& arguments) {
   return request.path || !request.fields.empty() || !request.where.empty();
 }
 
-Site site_of_rule(const Arguments& arguments) {
-  return {arguments, read_device_request(arguments, DeviceNeed::kDescription)};
+SelectedDevice device_of_rule(const Arguments& arguments) {
+  return SelectedDevice(read_device_request(arguments, DeviceNeed::kDescription));
 }
 
 // A pin that the gate refuses would only turn into a fallback while serving.
@@ -62,18 +62,18 @@ void check_pin(const TacticRule& pin, const Tactic& tactic, const WorkItem& item
 // The rule, for each problem of WORK that has its tactic.
 std::vector<CachedProblem> ruled_problems(const Arguments& arguments, const TacticRule& rule, RuleList list) {
   const Workload workload = read_work(arguments);
-  const Site site = site_of_rule(arguments);
+  const SelectedDevice device = device_of_rule(arguments);
   std::vector<CachedProblem> problems;
   for (const WorkItem& item : workload.items) {
-    const std::unique_ptr<Tactic> tactic = item.problem->tactic_named(site.target(), rule.tactic);
+    const std::unique_ptr<Tactic> tactic = item.problem->tactic_named(device.target(), rule.tactic);
     if (tactic == nullptr) continue;
-    if (list == &CachedProblem::pins) check_pin(rule, *tactic, item, site.device());
-    problems.push_back({CacheKey::of(site.device(), item.problem->key()), item.problem->fields()});
+    if (list == &CachedProblem::pins) check_pin(rule, *tactic, item, device.description());
+    problems.push_back({CacheKey::of(device.description(), item.problem->key()), item.problem->fields()});
     (problems.back().*list).push_back(rule);
   }
   if (problems.empty()) {
     bad_input("no problem of this work has a tactic \"{}\" on {}; `gemmsmith explain --all` lists the names",
-              rule.tactic, site.title());
+              rule.tactic, device_title(device.description()));
   }
   if (const size_t others = workload.items.size() - problems.size(); others > 0)
     print_note(fmt::format("Left out, for having no such tactic: {}.", counted(others, "problem")));
@@ -133,8 +133,8 @@ int lift_rules(const Arguments& arguments, RuleList list, std::string_view noun)
   std::vector<CacheKey> keys;
   if (names_work(arguments)) {
     const Workload workload = read_work(arguments);
-    const Site site = site_of_rule(arguments);
-    for (const WorkItem& item : workload.items) keys.push_back(CacheKey::of(site.device(), item.problem->key()));
+    const SelectedDevice device = device_of_rule(arguments);
+    for (const WorkItem& item : workload.items) keys.push_back(CacheKey::of(device.description(), item.problem->key()));
   }
   edit_cache(arguments.text("CACHE").value(), [&](Cache& cache) {
     bool lifted = false;

@@ -9,10 +9,10 @@
 #include "cubin_gen/compiler/compiler.h"
 #include "runtime/base/error.h"
 #include "runtime/registry/knobs.h"
-#include "tools/cli/common_options.h"
-#include "tools/cli/kernel_filter.h"
-#include "tools/cli/output.h"
-#include "tools/cli/parser.h"
+#include "tools/options/common_options.h"
+#include "tools/options/kernel_filter.h"
+#include "tools/options/parser.h"
+#include "tools/report/console.h"
 
 namespace gs {
 namespace {
@@ -171,4 +171,4 @@ Command generator_command() {
 }  // namespace
 }  // namespace gs
 
-int main(int argc, char** argv) { return gs::run_program(gs::generator_command(), argc, argv); }
+int main(int argc, char** argv) { return gs::run_single_command(gs::generator_command(), argc, argv); }

@@ -15,21 +15,21 @@ std::chrono::milliseconds CoolDown::rest_before(const Work& work) {
   return std::chrono::milliseconds(is_heavy || follows_heavy ? kRestMs : 0);
 }
 
-BenchResult bench_case(Lab& lab, const Case& where, const std::vector<Prospect>& prospects, Precision precision,
-                       Baseline* baseline, CoolDown& cool_down) {
+BenchResult bench_case(Profiler& profiler, const Case& where, const std::vector<Candidate>& candidates,
+                       TimingLevel timing_level, Baseline* baseline, CoolDown& cool_down) {
   BenchResult result;
-  result.trials = lab.verify(where, contenders_of(prospects), Rigour::kRepeated);
-  std::vector<Contender> verified;
-  for (size_t i = 0; i < prospects.size(); ++i) {
-    if (result.trials[i].passed()) verified.push_back(prospects[i].contender());
+  result.trials = profiler.verify(where, refs_of(candidates), VerifyLevel::kRepeated);
+  std::vector<TacticRef> verified;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (result.trials[i].passed()) verified.push_back(candidates[i].ref());
   }
   if (verified.empty()) return result;
 
   const auto vendor =
-      baseline == nullptr ? std::nullopt : baseline->fastest(lab, where.m, SIZE_MAX, result.baseline_failures);
+      baseline == nullptr ? std::nullopt : baseline->fastest(profiler, where.m, SIZE_MAX, result.baseline_failures);
   if (vendor) verified.push_back(*vendor);
   std::this_thread::sleep_for(cool_down.rest_before(where.problem.work(where.m)));
-  const std::vector<Trial> timed = lab.time(where, verified, precision);
+  const std::vector<Trial> timed = profiler.time(where, verified, timing_level);
   auto next = timed.begin();
   for (Trial& trial : result.trials) {
     if (trial.passed()) trial = *next++;

@@ -4,13 +4,13 @@
 #include <optional>
 #include <vector>
 
-#include "tools/tuning/baseline.h"
-#include "tools/tuning/survey.h"
+#include "tools/tuning/search/baseline.h"
+#include "tools/tuning/search/candidates.h"
 
 namespace gs {
 
 struct BenchResult {
-  std::vector<Trial> trials;  // beside the prospects
+  std::vector<Trial> trials;  // beside the candidates
   std::optional<double> cublaslt_us;
   std::vector<Trial> baseline_failures;
 };
@@ -28,8 +28,8 @@ class CoolDown {
   bool last_was_heavy_ = false;
 };
 
-// Verifies the prospects, then times those that pass, interleaved with each other and with the baseline, if any.
-BenchResult bench_case(Lab& lab, const Case& where, const std::vector<Prospect>& prospects, Precision precision,
-                       Baseline* baseline, CoolDown& cool_down);
+// Verifies the candidates, then times those that pass, interleaved with each other and with the baseline, if any.
+BenchResult bench_case(Profiler& profiler, const Case& where, const std::vector<Candidate>& candidates,
+                       TimingLevel timing_level, Baseline* baseline, CoolDown& cool_down);
 
 }  // namespace gs

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "tools/tuning/elapsed.h"
-#include "tools/tuning/search.h"
+#include "tools/tuning/measure/elapsed.h"
+#include "tools/tuning/search/search.h"
 
 namespace gs {
 

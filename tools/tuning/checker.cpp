@@ -11,29 +11,31 @@
 
 namespace gs {
 
-void sample_per_kernel(std::vector<Prospect>& prospects, int64_t per_kernel, const std::string& salt) {
-  std::map<std::string, const Prospect*> shuffled;
-  for (const Prospect& prospect : prospects) shuffled.emplace(content_hash(salt + prospect.tactic->name()), &prospect);
+void sample_per_kernel(std::vector<Candidate>& candidates, int64_t per_kernel, const std::string& salt) {
+  std::map<std::string, const Candidate*> shuffled;
+  for (const Candidate& candidate : candidates)
+    shuffled.emplace(content_hash(salt + candidate.tactic->name()), &candidate);
   std::map<std::string, int64_t> drawn;
   std::set<const Tactic*> kept;
-  for (const auto& [lot, prospect] : shuffled) {
-    if (drawn[prospect->kernel]++ < per_kernel) kept.insert(prospect->tactic);
+  for (const auto& [lot, candidate] : shuffled) {
+    if (drawn[candidate->kernel]++ < per_kernel) kept.insert(candidate->tactic);
   }
-  std::erase_if(prospects, [&](const Prospect& prospect) { return !kept.contains(prospect.tactic); });
+  std::erase_if(candidates, [&](const Candidate& candidate) { return !kept.contains(candidate.tactic); });
 }
 
-CheckResult check_case(Lab& lab, TacticIndex& tactics, int64_t m, const CheckOptions& options) {
+CheckResult check_case(Profiler& profiler, TacticIndex& tactics, int64_t m, const CheckOptions& options) {
   const Case where = {tactics.problem(), m};
-  Survey found = survey(tactics, {{m, m}, options.filter, discover_allowed(lab, where, options.filter)});
+  CandidateList found =
+      find_candidates(tactics, {{m, m}, options.filter, discover_allowed(profiler, where, options.filter)});
   CheckResult result = {{}, found.accepted.size(), found.rejections.by_cause()};
   if (options.sample) {
     const std::string salt = fmt::format("{} {} {}", options.seed, m, where.problem.fields().describe());
     sample_per_kernel(found.accepted, *options.sample, salt);
   }
-  std::vector<Trial> trials = lab.verify(where, contenders_of(found.accepted), Rigour::kRepeated);
+  std::vector<Trial> trials = profiler.verify(where, refs_of(found.accepted), VerifyLevel::kRepeated);
   for (size_t i = 0; i < trials.size(); ++i) {
-    Prospect& prospect = found.accepted[i];
-    result.tactics.push_back({std::move(trials[i]), prospect.tactic->backend(), std::move(prospect.launched)});
+    Candidate& candidate = found.accepted[i];
+    result.tactics.push_back({std::move(trials[i]), candidate.tactic->backend(), std::move(candidate.launched)});
   }
   return result;
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/tuning/survey.h"
+#include "tools/tuning/search/candidates.h"
 
 namespace gs {
 
@@ -28,9 +28,9 @@ struct CheckResult {
 };
 
 // Verifies the accepted tactics of one problem at one M.
-CheckResult check_case(Lab& lab, TacticIndex& tactics, int64_t m, const CheckOptions& options);
+CheckResult check_case(Profiler& profiler, TacticIndex& tactics, int64_t m, const CheckOptions& options);
 
-// Keeps at most `per_kernel` of each kernel's prospects, in their order. Another `salt` gives another choice.
-void sample_per_kernel(std::vector<Prospect>& prospects, int64_t per_kernel, const std::string& salt);
+// Keeps at most `per_kernel` of each kernel's candidates, in their order. Another `salt` gives another choice.
+void sample_per_kernel(std::vector<Candidate>& candidates, int64_t per_kernel, const std::string& salt);
 
 }  // namespace gs

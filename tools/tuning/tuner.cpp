@@ -9,13 +9,13 @@
 namespace gs {
 namespace {
 
-// Removes the prospects of these names, and counts them under `cause`.
+// Removes the candidates of these names, and counts them under `cause`.
 template <class Names>
-void set_aside(Survey& survey, const Names& names, const char* cause) {
-  std::erase_if(survey.accepted, [&](const Prospect& prospect) {
-    const std::string& name = prospect.tactic->name();
+void exclude(CandidateList& list, const Names& names, const char* cause) {
+  std::erase_if(list.accepted, [&](const Candidate& candidate) {
+    const std::string& name = candidate.tactic->name();
     if (std::find(names.begin(), names.end(), name) == names.end()) return false;
-    survey.rejections.add({.cause = cause, .count = 1, .example = fmt::format("{}: {}", cause, name)});
+    list.rejections.add({.cause = cause, .count = 1, .example = fmt::format("{}: {}", cause, name)});
     return true;
   });
 }
@@ -72,8 +72,8 @@ struct Tuner::ProblemState {
   std::vector<std::string> last_finalists = {};
 };
 
-Tuner::Tuner(Lab& lab, const Target& target, CacheWriter& writer, TuningOptions options)
-    : lab_(lab), target_(target), writer_(writer), options_(std::move(options)), budget_(options_.budget_s) {}
+Tuner::Tuner(Profiler& profiler, const Target& target, CacheWriter& writer, TuningOptions options)
+    : profiler_(profiler), target_(target), writer_(writer), options_(std::move(options)), budget_(options_.budget_s) {}
 
 int64_t Tuner::expect(const WorkItem& item) {
   // A layer of the same shape as an earlier one will find that one's entries.
@@ -128,31 +128,31 @@ BucketReport Tuner::run_task(ProblemState& state, const BucketTask& task) {
   return report;
 }
 
-Survey Tuner::survey_for(ProblemState& state, const BucketTask& task, Effort effort) {
-  SurveyRequest request = {.bucket = task.bucket, .filter = options_.filter};
+CandidateList Tuner::candidates_for(ProblemState& state, const BucketTask& task, Effort effort) {
+  CandidateQuery request = {.bucket = task.bucket, .filter = options_.filter};
   if (task.kind == BucketTask::kSearch) {
-    request.also = discover_allowed(lab_, {state.tactics.problem(), task.bucket.m_max}, options_.filter);
+    request.also = discover_allowed(profiler_, {state.tactics.problem(), task.bucket.m_max}, options_.filter);
     if (options_.filter.patterns.empty())
       request.also.resize(std::min(request.also.size(), vendor_algorithms_at(effort)));
   } else {
     request.filter = {.patterns = {task.tactic}};
   }
   if (!task.tactic.empty()) request.also.push_back(task.tactic);
-  Survey found = survey(state.tactics, request);
-  set_aside(found, task.banned, "banned in the cache");
-  if (task.kind == BucketTask::kSearch) set_aside(found, state.failed, "failed at another M");
+  CandidateList found = find_candidates(state.tactics, request);
+  exclude(found, task.banned, "banned in the cache");
+  if (task.kind == BucketTask::kSearch) exclude(found, state.failed, "failed at another M");
   return found;
 }
 
 BucketReport Tuner::search_bucket(ProblemState& state, BucketTask task, Effort effort) {
   const Problem& problem = state.tactics.problem();
   BucketReport report = {.entry = {.bucket = task.bucket}};
-  Survey found = survey_for(state, task, effort);
+  CandidateList found = candidates_for(state, task, effort);
   if (found.accepted.empty() && task.kind == BucketTask::kTimePin) {
     report.note =
         fmt::format("the pinned tactic {} is unknown or refused here, so the others were searched", task.tactic);
     task.kind = BucketTask::kSearch;
-    found = survey_for(state, task, effort);
+    found = candidates_for(state, task, effort);
   }
   if (found.accepted.empty() && task.kind == BucketTask::kSearch && !options_.filter.patterns.empty()) {
     report.status = BucketReport::kNoMatch;
@@ -160,13 +160,13 @@ BucketReport Tuner::search_bucket(ProblemState& state, BucketTask task, Effort e
     return report;
   }
 
-  const auto is_incumbent = [&](const Prospect& prospect) { return prospect.tactic->name() == task.tactic; };
+  const auto is_incumbent = [&](const Candidate& candidate) { return candidate.tactic->name() == task.tactic; };
   const bool is_filtered = options_.filter.backend || !options_.filter.patterns.empty();
   if (is_filtered && report.note.empty() && !task.tactic.empty() && std::ranges::none_of(found.accepted, is_incumbent))
     report.note =
         fmt::format("the cached winner {} cannot compete under these flags, and loses its place", task.tactic);
 
-  SearchResult result = search(lab_, problem, std::move(found.accepted),
+  SearchResult result = search(profiler_, problem, std::move(found.accepted),
                                {task.bucket, effort, task.tactic, state.last_finalists,
                                 options_.compare_with_cublaslt ? &state.baseline : nullptr});
   report.entry = entry_from(task.bucket, result, std::move(found.rejections));

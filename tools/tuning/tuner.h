@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "runtime/cache/cache_file.h"
-#include "tools/tuning/agenda.h"
 #include "tools/tuning/budget.h"
-#include "tools/tuning/search.h"
+#include "tools/tuning/search/search.h"
+#include "tools/tuning/tasks.h"
 #include "tools/workloads/workload.h"
 
 namespace gs {
@@ -39,7 +39,7 @@ class Tuner {
  public:
   using Observer = std::function<void(const BucketReport&)>;
 
-  Tuner(Lab& lab, const Target& target, CacheWriter& writer, TuningOptions options);
+  Tuner(Profiler& profiler, const Target& target, CacheWriter& writer, TuningOptions options);
 
   // Tells the budget what is to come. Returns the number of buckets that have no usable entry.
   int64_t expect(const WorkItem& item);
@@ -52,9 +52,9 @@ class Tuner {
 
   BucketReport run_task(ProblemState& state, const BucketTask& task);
   BucketReport search_bucket(ProblemState& state, BucketTask task, Effort effort);
-  Survey survey_for(ProblemState& state, const BucketTask& task, Effort effort);
+  CandidateList candidates_for(ProblemState& state, const BucketTask& task, Effort effort);
 
-  Lab& lab_;
+  Profiler& profiler_;
   Target target_;
   CacheWriter& writer_;
   TuningOptions options_;

@@ -13,7 +13,7 @@
 #include <new>
 
 #include "tests/runtime/runner/scripted.h"
-#include "tests/runtime/runner/serving.h"
+#include "tests/support/serving.h"
 #include "tests/support/test.h"
 
 namespace {
@@ -31,7 +31,7 @@ thread_local int64_t allocations_so_far = 0;
 namespace gs::test {
 
 TEST_CASE("run allocates nothing, even to report a miss and a fallback", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   int reports = 0;
   stage.settings.log = [](void* count, gemmsmith_log_level, const char*) { ++*static_cast<int*>(count); };
   stage.settings.log_context = &reports;

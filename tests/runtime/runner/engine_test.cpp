@@ -4,7 +4,7 @@
 
 #include "kernels/args/gemm_operands.h"
 #include "runtime/device/cuda_device.h"
-#include "tests/runtime/runner/serving.h"
+#include "tests/support/serving.h"
 #include "tests/support/test.h"
 
 namespace gs::test {
@@ -181,7 +181,7 @@ TEST_CASE("every dense kernel sees what a producer wrote after signalling", "[ru
     for (const int64_t m : {4, 200}) {
       const Served served(runner, fields_of("n=512 k=1024 bias=channel weights=" + weights), m);
       Selector selector(served.prepared().problem(), runner->target(), {.backend = Backend::kRegistry});
-      for (const Candidate& candidate : selector.select(m).chain) {
+      for (const PlannedTactic& candidate : selector.select(m).chain) {
         if (checked.insert(candidate.plan.launches().back().kernel).second) {
           check_waits_for_producer(served, *candidate.tactic, m, producer);
         }

@@ -5,7 +5,7 @@
 
 #include "runtime/cache/cache_file.h"
 #include "tests/runtime/runner/scripted.h"
-#include "tests/runtime/runner/serving.h"
+#include "tests/support/serving.h"
 #include "tests/support/test.h"
 
 namespace gs::test {
@@ -51,8 +51,8 @@ std::vector<Squeeze> squeezes_of(const Problem& problem, const std::string& devi
     Selector selector(problem, {lowered, catalog}, {});
     if (selector.select(1).chain.empty()) continue;
     const Selection left = selector.select(m);
-    for (const Candidate& candidate : accepted.chain) {
-      const auto is_it = [&](const Candidate& other) { return other.tactic->name() == candidate.tactic->name(); };
+    for (const PlannedTactic& candidate : accepted.chain) {
+      const auto is_it = [&](const PlannedTactic& other) { return other.tactic->name() == candidate.tactic->name(); };
       if (left.chain.empty() || std::none_of(left.rejected.begin(), left.rejected.end(), is_it)) continue;
       found.push_back({limit, candidate.tactic->name()});
       break;
@@ -96,7 +96,7 @@ TEST_CASE("under any limits, at any M, some plan is accepted and all accepted on
         const Selection selection = selector.select(m);
         INFO(selection.reason);
         REQUIRE_FALSE(selection.chain.empty());
-        for (const Candidate& candidate : selection.chain) {
+        for (const PlannedTactic& candidate : selection.chain) {
           const auto launches = candidate.plan.launches();
           const auto within = [&](const Launch& launch) { return is_within(launch, device.limits); };
           REQUIRE((!launches.empty() && std::all_of(launches.begin(), launches.end(), within)));

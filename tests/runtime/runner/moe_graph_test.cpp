@@ -1,5 +1,5 @@
 #include "runtime/ops/moe/operands.h"
-#include "tests/runtime/runner/serving.h"
+#include "tests/support/serving.h"
 
 namespace gs::test {
 

@@ -138,7 +138,7 @@ size_t WarningLog::count(std::string_view part) const {
   return found;
 }
 
-void Stage::cache_entry(Bucket bucket, const std::string& tactic, std::string fingerprint) {
+void ScriptedRunner::cache_entry(Bucket bucket, const std::string& tactic, std::string fingerprint) {
   if (fingerprint.empty()) fingerprint = tactic == "vendor" ? "cublaslt" : tactic;
   cached.entries.push_back({.bucket = bucket,
                             .tactic = tactic,
@@ -147,7 +147,7 @@ void Stage::cache_entry(Bucket bucket, const std::string& tactic, std::string fi
                             .time_us = 1});
 }
 
-std::unique_ptr<Prepared> Stage::prepare(int64_t max_m, std::vector<Script> scripts) {
+std::unique_ptr<Prepared> ScriptedRunner::prepare(int64_t max_m, std::vector<Script> scripts) {
   std::unique_ptr<Problem> problem = scripted_problem(std::move(scripts));
   if (!cached.entries.empty() || !cached.pins.empty() || !cached.bans.empty()) {
     if (cached.key.device.empty()) cached.key = CacheKey::of(described_device("h100"), problem->key());
@@ -160,7 +160,7 @@ std::unique_ptr<Prepared> Stage::prepare(int64_t max_m, std::vector<Script> scri
   return std::make_unique<Prepared>(runner, std::move(problem), max_m);
 }
 
-std::array<uint64_t, 3> Stage::counts() const {
+std::array<uint64_t, 3> ScriptedRunner::counts() const {
   const Runner::Counters& counters = runner->counters();
   return {counters.hits, counters.misses, counters.fallbacks};
 }

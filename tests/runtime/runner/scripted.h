@@ -51,7 +51,7 @@ class WarningLog {
 };
 
 // A runner for scripted problems on a described H100, with a cache file that is written when it starts.
-struct Stage {
+struct ScriptedRunner {
   void cache_entry(Bucket bucket, const std::string& tactic, std::string fingerprint = {});
   std::unique_ptr<Prepared> prepare(int64_t max_m, std::vector<Script> scripts = usual_scripts());
 

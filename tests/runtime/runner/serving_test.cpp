@@ -10,7 +10,7 @@ using Counts = std::array<uint64_t, 3>;  // hits, misses, fallbacks
 using Names = std::vector<std::string>;
 
 TEST_CASE("an untuned shape is a counted miss and no error, even in strict mode", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.strict = true;
   const auto op = stage.prepare(64);
   CHECK(served(*op, 5) == "fast");
@@ -20,7 +20,7 @@ TEST_CASE("an untuned shape is a counted miss and no error, even in strict mode"
 }
 
 TEST_CASE("an entry serves its whole bucket and nothing past it", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.cache_entry({1, 1}, "vendor");
   stage.cache_entry({2, 100}, "slow");
   const auto op = stage.prepare(8192);
@@ -33,7 +33,7 @@ TEST_CASE("an entry serves its whole bucket and nothing past it", "[runner]") {
 }
 
 TEST_CASE("a hit is checked against the real M", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.cache_entry({1, 32}, "small");
   const auto op = stage.prepare(32, {{.name = "small", .m_max = 20}, {.name = "any", .time_us = 2}});
   CHECK(served(*op, 20) == "small");
@@ -44,7 +44,7 @@ TEST_CASE("a hit is checked against the real M", "[runner]") {
 }
 
 TEST_CASE("the model's first choice is the first that takes the real M", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.strict = true;
   const auto op = stage.prepare(16, {{.name = "large", .m_min = 12}, {.name = "small", .time_us = 2, .m_max = 11}});
   CHECK(served(*op, 11) == "small");
@@ -53,7 +53,7 @@ TEST_CASE("the model's first choice is the first that takes the real M", "[runne
 }
 
 TEST_CASE("a tactic that the gate refuses is never loaded, and the fallback is told once", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.cache_entry({1, 16}, "tall");
   const std::vector<Script> scripts = {{.name = "tall", .grid_y = 124160}, {.name = "wide", .time_us = 2}};
   const auto op = stage.prepare(16, scripts);
@@ -68,7 +68,7 @@ TEST_CASE("a tactic that the gate refuses is never loaded, and the fallback is t
 }
 
 TEST_CASE("fallback goes from the model's ranking to the vendor to the generic kernel", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   std::vector<Script> scripts = usual_scripts();
   scripts[1].m_max = scripts[3].m_max = 16;
   auto op = stage.prepare(64, scripts);
@@ -83,7 +83,7 @@ TEST_CASE("fallback goes from the model's ranking to the vendor to the generic k
 }
 
 TEST_CASE("operands that the first choice refuses step down, or fail in strict mode", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   auto op = stage.prepare(8);
   for (const int64_t m : {1, 8}) CHECK(served(*op, m, /*aligned=*/false) == "generic");
   CHECK(stage.log.count("fast was refused: x is unaligned") == 1);
@@ -96,7 +96,7 @@ TEST_CASE("operands that the first choice refuses step down, or fail in strict m
 }
 
 TEST_CASE("one workspace bound serves every M at any alignment, and one byte short steps down", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   const auto op = stage.prepare(100, {{.name = "split", .m_max = 90, .workspace_per_row = 100},
                                       {.name = "also split", .time_us = 2, .m_max = 90, .workspace_per_row = 100},
                                       {.name = "whole", .time_us = 3, .m_max = 80},
@@ -115,13 +115,13 @@ TEST_CASE("one workspace bound serves every M at any alignment, and one byte sho
 }
 
 TEST_CASE("only the tactics that can add something are loaded", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.prepare(1'000'000'000);
   CHECK(stage.loaded == Names{"fast", "generic"});
 }
 
 TEST_CASE("stale and foreign entries are reported and never used", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   std::string report = "another device";
   SECTION("a changed kernel") {
     stage.cache_entry({1, 64}, "slow", "an older hash");
@@ -142,7 +142,7 @@ TEST_CASE("stale and foreign entries are reported and never used", "[runner]") {
 }
 
 TEST_CASE("a damaged or missing cache warns and never stops serving", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.strict = true;
   const std::string contents = GENERATE("", "{\"version\": 1, \"probl", "[]", "missing");
   stage.settings.cache = contents == "missing" ? stage.folder / "bad.json" : stage.folder.write("bad.json", contents);
@@ -151,7 +151,7 @@ TEST_CASE("a damaged or missing cache warns and never stops serving", "[runner]"
 }
 
 TEST_CASE("a pin goes before an entry, and a banned tactic never serves", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.cache_entry({1, 16}, "fast");
   stage.cached.pins = {{"generic", {3, 3}}};
   stage.cached.bans = {{"fast", {10, 40}}, {"generic", {10, 40}}};
@@ -164,7 +164,7 @@ TEST_CASE("a pin goes before an entry, and a banned tactic never serves", "[runn
 }
 
 TEST_CASE("one allowed backend excludes the others, cached or not", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.strict = true;
   stage.cache_entry({1, 1}, "vendor");
   stage.cache_entry({2, 2}, "slow");
@@ -177,14 +177,14 @@ TEST_CASE("one allowed backend excludes the others, cached or not", "[runner]") 
 }
 
 TEST_CASE("what nothing can run is refused at prepare, with the reasons", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   CHECK_THROWS_WITH(stage.prepare(17, {{.name = "small", .m_max = 16}, {.name = "tall", .grid_y = 65536}}),
                     contains("nothing can run") && contains("M=17") && contains("small") && contains("65536"));
   CHECK_THROWS_WITH(stage.prepare(0), contains("\"max_m\" is 0"));
 }
 
 TEST_CASE("M=0 does nothing, and M outside the prepared range is refused", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   const auto op = stage.prepare(16);
   op->run(0, nullptr, {}, nullptr);
   CHECK(stage.counts() == Counts{0, 0, 0});
@@ -193,7 +193,7 @@ TEST_CASE("M=0 does nothing, and M outside the prepared range is refused", "[run
 }
 
 TEST_CASE("a tactic that will not load or launch is a loud fallback", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   std::vector<Script> scripts = usual_scripts();
   (GENERATE(true, false) ? scripts[3].prepare_throws : scripts[3].execute_throws) = ErrorKind::kSystem;
   CHECK(served(*stage.prepare(64, scripts), 8) != "fast");
@@ -204,7 +204,7 @@ TEST_CASE("a tactic that will not load or launch is a loud fallback", "[runner]"
 }
 
 TEST_CASE("a missing vendor library only shortens the chain", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.strict = true;
   std::vector<Script> scripts = usual_scripts();
   scripts[2].prepare_throws = ErrorKind::kUnsupported;
@@ -213,14 +213,14 @@ TEST_CASE("a missing vendor library only shortens the chain", "[runner]") {
 }
 
 TEST_CASE("nothing is tried after a sticky error", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   std::vector<Script> scripts = usual_scripts();
   scripts[3].execute_throws = ErrorKind::kDeviceLost;
   CHECK_THROWS_WITH(served(*stage.prepare(8, scripts), 8), "it would not launch");
 }
 
 TEST_CASE("the stream and the overlap switch reach the tactic", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.overlap = GENERATE(true, false);
   const ScriptedOperands operands;
   stage.prepare(1)->run(1, &operands, {}, &stage);
@@ -229,7 +229,7 @@ TEST_CASE("the stream and the overlap switch reach the tactic", "[runner]") {
 }
 
 TEST_CASE("misses are saved on request and when an operation ends", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.settings.misses = stage.folder / "misses.json";
   stage.cache_entry({1, 64}, "fast");
   auto op = stage.prepare(4096);
@@ -250,7 +250,7 @@ TEST_CASE("the runner serves what the selector explains, at every M", "[runner]"
                                        {.name = "small", .time_us = 2, .m_max = 70},
                                        {.name = "large", .time_us = 3, .m_min = 100, .m_max = 300},
                                        {.name = "generic", .tier = Tier::kGeneric}};
-  Stage stage;
+  ScriptedRunner stage;
   stage.cache_entry({11, 75}, "small");
   const auto op = stage.prepare(GENERATE(68, 333), scripts);
   const auto cache = stage.runner->cache();
@@ -264,7 +264,7 @@ TEST_CASE("the runner serves what the selector explains, at every M", "[runner]"
 }
 
 TEST_CASE("many threads count every call and tell each thing once", "[runner]") {
-  Stage stage;
+  ScriptedRunner stage;
   stage.cache_entry({1, 8}, "fast");
   const auto op = stage.prepare(16);
   std::vector<std::thread> threads(8);
