@@ -132,6 +132,7 @@ Verdict gate(const Plan& plan, const DeviceDescription& device, int64_t workspac
     slot.shared_bytes_ = static_cast<uint32_t>(launch.shared_bytes.value());
   }
   approved.workspace_bytes_ = plan.workspace_bytes().value();
+  approved.shortfall_ = plan.shortfall();
   return Verdict::accept();
 }
 

@@ -44,6 +44,7 @@ class ApprovedPlan {
  public:
   std::span<const ApprovedLaunch> launches() const { return {&launches_[0], count_}; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
+  const Verdict& shortfall() const { return shortfall_; }
 
  private:
   friend Verdict gate(const Plan&, const DeviceDescription&, int64_t, ApprovedPlan&);
@@ -51,6 +52,7 @@ class ApprovedPlan {
   ApprovedLaunch launches_[Plan::kMaxLaunches];  // NOLINT(modernize-avoid-c-arrays): std::array is no friend
   size_t count_ = 0;
   int64_t workspace_bytes_ = 0;
+  Verdict shortfall_;
 };
 
 // For a grid-stride kernel: as many of `wanted` blocks along x as the limits allow, and at least one.

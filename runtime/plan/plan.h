@@ -6,6 +6,7 @@
 #include <span>
 
 #include "runtime/base/checked.h"
+#include "runtime/plan/verdict.h"
 #include "runtime/registry/kernel.h"
 
 namespace gs {
@@ -36,23 +37,23 @@ class Plan {
   void add(const Launch& launch) { launches_.at(count_++) = launch; }
   std::span<const Launch> launches() const { return {launches_.data(), count_}; }
 
-  // Returns the offset of a new, aligned piece of the workspace.
-  Size reserve(Size bytes) {
-    const Size offset = round_up(workspace_bytes_, kWorkspaceAlignment);
-    workspace_bytes_ = offset + bytes;
-    return offset;
-  }
+  void need_workspace(Size bytes) { workspace_bytes_ = bytes; }
   Size workspace_bytes() const { return workspace_bytes_; }
 
   // For a library whose launches the gate cannot see.
   void add_hidden_launches() { has_hidden_launches_ = true; }
   bool has_hidden_launches() const { return has_hidden_launches_; }
 
+  // What the tactic lacks to run as it was tuned, as a refusal. It runs all the same, and that counts as a fallback.
+  void note_shortfall(const Verdict& shortfall) { shortfall_ = shortfall; }
+  const Verdict& shortfall() const { return shortfall_; }
+
  private:
   std::array<Launch, kMaxLaunches> launches_;
   size_t count_ = 0;
   Size workspace_bytes_ = 0;
   bool has_hidden_launches_ = false;
+  Verdict shortfall_;
 };
 
 }  // namespace gs

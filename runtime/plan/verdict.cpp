@@ -4,9 +4,6 @@
 
 namespace gs {
 
-std::string Verdict::reason() const {
-  if (cause_ == nullptr) return {};
-  return fmt::format(fmt::runtime(cause_), values_[0], values_[1], values_[2], values_[3]);
-}
+std::string Verdict::reason() const { return fmt::format("{}", *this); }
 
 }  // namespace gs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fmt/format.h>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -31,3 +32,13 @@ class [[nodiscard]] Verdict {
 };
 
 }  // namespace gs
+
+// Its reason, without allocating.
+template <>
+struct fmt::formatter<gs::Verdict> : fmt::formatter<std::string_view> {
+  auto format(const gs::Verdict& verdict, fmt::format_context& context) const {
+    const auto& values = verdict.values();
+    return fmt::format_to(context.out(), fmt::runtime(verdict ? "" : verdict.cause()), values[0], values[1], values[2],
+                          values[3]);
+  }
+};

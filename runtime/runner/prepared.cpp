@@ -67,6 +67,17 @@ struct Prepared::State {
     }
   }
 
+  void report_shortfall(const Tactic& tactic, const Verdict& shortfall, int64_t m) {
+    if (runner.settings().strict) {
+      fail(ErrorKind::kNoTactic, "strict mode forbids {} to add in another order for {} at M={}: {}", tactic.name(),
+           name, m, shortfall);
+    }
+    if (reported.is_new(shortfall.cause())) {
+      runner.log(GEMMSMITH_LOG_WARNING, "{} falls back to another order of summation at M={} in {}: {}", name, m,
+                 tactic.name(), shortfall);
+    }
+  }
+
   void serve(const Chain& chain, const Call& call) {
     FallbackReason fallback;
     for (const Chain::Step& step : chain.steps) {
@@ -79,6 +90,8 @@ struct Prepared::State {
       }
       const bool is_fallback = fallback.is_fallback || step.source == Source::kFallback;
       if (is_fallback) step_down(chain, tactic, fallback, call.m);
+      const bool falls_short = !approved.shortfall();
+      if (falls_short) report_shortfall(tactic, approved.shortfall(), call.m);
       try {
         tactic.execute(call, approved, runner.device());
       } catch (const Error& error) {
@@ -86,8 +99,8 @@ struct Prepared::State {
         fallback.note(tactic, error);
         continue;
       }
-      if (is_fallback) runner.counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
-      if (step.source == Source::kCache) runner.counters().hits.fetch_add(1, std::memory_order_relaxed);
+      if (is_fallback || falls_short) runner.counters().fallbacks.fetch_add(1, std::memory_order_relaxed);
+      if (step.source == Source::kCache && !falls_short) runner.counters().hits.fetch_add(1, std::memory_order_relaxed);
       return;
     }
     fail(ErrorKind::kNoTactic, "nothing can run {} at M={} with these operands and this workspace: {}", name, call.m,

@@ -23,17 +23,18 @@ std::string names_of_rows(const Rows& rows) {
   return names;
 }
 
-const Operation& operation_named(std::string_view name) {
+}  // namespace
+
+const Operation& operation_of(const Fields& fields) {
+  const std::string name = fields.has("op") ? fields.text("op") : "gemm";
   for (const Operation& operation : operations()) {
     if (operation.name == name) return operation;
   }
   bad_input("\"op\" is \"{}\", but must be one of {}", name, names_of_rows(operations()));
 }
 
-}  // namespace
-
 std::unique_ptr<Problem> make_problem(const Fields& fields) {
-  const Operation& operation = operation_named(fields.has("op") ? fields.text("op") : "gemm");
+  const Operation& operation = operation_of(fields);
   for (const Fields::Field& field : fields) {
     const auto names_it = [&](const FieldHelp& help) { return help.name == field.first; };
     if (field.first != "op" && std::none_of(operation.fields.begin(), operation.fields.end(), names_it)) {

@@ -63,10 +63,16 @@ class Problem {
   virtual std::unique_ptr<Fixture> fixture(Device& device, const FixtureRequest& request) const = 0;
 };
 
+enum class FieldType { kFlag, kInteger, kNumber, kWord };
+
+// What the command line, workloads and bindings know of a problem's field.
 struct FieldHelp {
   std::string_view name;  // as a flag, with hyphens for underscores
   std::string_view meaning;
-  bool is_flag = false;
+  FieldType type;
+  std::span<const std::string_view> words;
+  bool is_required;
+  bool is_epilogue;  // it leaves the main loop as it is
 };
 
 // One row of the table of operations, the only place that names them.
@@ -74,9 +80,13 @@ struct Operation {
   std::string_view name;
   std::span<const FieldHelp> fields;  // all but "op", "m" and "name"
   std::unique_ptr<Problem> (*make)(const Fields& fields);
+  bool is_given_by_fields = true;  // otherwise they give only its sizes, which is enough to tune
 };
 
 std::span<const Operation> operations();
+
+// The one that "op" names, by default "gemm". Throws bad input for an unknown one.
+const Operation& operation_of(const Fields& fields);
 
 // From a workload's fields, without "m" and "name"; "op" defaults to "gemm". Throws bad input for an unknown operation
 // or field, and unsupported, with the nearest supported combination, for what cannot be computed.

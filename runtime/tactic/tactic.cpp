@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <limits>
 #include "runtime/base/error.h"
 
 namespace gs {
@@ -36,11 +37,26 @@ void Tactic::prepare(Device& device, int64_t /*m_min*/, int64_t /*m_max*/) {
   }
 }
 
+Verdict Tactic::plan(const Call& call, Plan& plan) const {
+  Steps steps = Steps::planning(plan, call.workspace_bytes);
+  return list_steps(call, steps);
+}
+
+double Tactic::estimate_us(int64_t m) const {
+  Steps steps = Steps::estimating();
+  return list_steps({.m = m}, steps) ? steps.time_us() : std::numeric_limits<double>::infinity();
+}
+
+void Tactic::execute(const Call& call, const ApprovedPlan& approved, Device& device) const {
+  Steps steps = Steps::executing(approved, device, call.queue);
+  if (const Verdict verdict = list_steps(call, steps); !verdict) {
+    fail(ErrorKind::kInternal, "{} was approved for another call than this one: {}", name(), verdict.reason());
+  }
+}
+
 Verdict admit(const Tactic& tactic, const Call& call, const DeviceDescription& device, ApprovedPlan& approved) {
-  Call limited = call;
-  limited.workspace_bytes = std::min(call.workspace_bytes, device.limits.workspace_bytes);
   Plan plan;
-  const Verdict verdict = tactic.plan(limited, plan);
+  const Verdict verdict = tactic.plan(call, plan);
   return verdict ? gate(plan, device, call.workspace_bytes, approved) : verdict;
 }
 

@@ -12,6 +12,7 @@
 #include "runtime/device/device.h"
 #include "runtime/plan/gate.h"
 #include "runtime/plan/plan.h"
+#include "runtime/tactic/steps.h"
 
 namespace gs {
 
@@ -32,6 +33,11 @@ struct Call {
   std::byte* workspace = nullptr;  // aligned to Plan::kWorkspaceAlignment; its content is arbitrary
   int64_t workspace_bytes = 0;
   Queue queue = {};
+
+  template <class Operands>
+  const Operands* operands_as() const {
+    return static_cast<const Operands*>(operands);
+  }
 };
 
 // One way to run one problem on one device. After `prepare` it is immutable, and safe from many threads.
@@ -55,18 +61,19 @@ class Tactic {
   // Changes when the code that was verified changes. By default, from the kernels' hashes.
   virtual std::string fingerprint() const;
 
-  // Pure, and allocates nothing. The workspace it reserves, given plenty, never shrinks as M grows.
-  virtual Verdict plan(const Call& call, Plan& plan) const = 0;
-
-  // The cost model. Only asked where `plan` accepts.
-  virtual double estimate_us(int64_t m) const = 0;
+  // Tells `steps` what this call takes, or refuses it. Pure, and allocates nothing. The workspace that it reserves,
+  // given plenty, never shrinks as M grows. A tactic may put another's steps among its own.
+  virtual Verdict list_steps(const Call& call, Steps& steps) const = 0;
 
   // Does now whatever would allocate, load or wait in `execute`, for M in this range. By default, loads the kernels.
   // It may be called again, for another range.
   virtual void prepare(Device& device, int64_t m_min, int64_t m_max);
 
-  // `approved` is what the gate made of this call's plan.
-  virtual void execute(const Call& call, const ApprovedPlan& approved, Device& device) const = 0;
+  // The three walks of the list. The estimate is infinite where the plan is refused, and `approved` is what the gate
+  // made of this call's plan.
+  Verdict plan(const Call& call, Plan& plan) const;
+  double estimate_us(int64_t m) const;
+  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const;
 
  private:
   Identity identity_;

@@ -30,7 +30,7 @@ Options field_options() {
       if (std::any_of(options.begin(), options.end(), [&](const Option& known) { return known.name == flag; }))
         continue;
       options.push_back({.name = flag,
-                         .value_name = field.is_flag ? "" : "VALUE",
+                         .value_name = field.type == FieldType::kFlag ? "" : "VALUE",
                          .help = std::string(field.meaning),
                          .group = fmt::format("Fields of --op {}", operation.name),
                          .only_in_full_help = true});
@@ -47,7 +47,7 @@ Fields read_field_flags(const Arguments& arguments) {
   for (const Operation& operation : operations()) {
     for (const FieldHelp& field : operation.fields) {
       const auto given = arguments.text(flag_for_field(field.name));
-      if (given) fields.set(field.name, field.is_flag ? Value(true) : value_from_text(*given));
+      if (given) fields.set(field.name, field.type == FieldType::kFlag ? Value(true) : value_from_text(*given));
     }
   }
   return fields;

@@ -68,14 +68,14 @@ typedef struct gemmsmith_gemm_problem {
   float gate_beta;
   float limit;              /* default: no clamp. Ungated, it clamps v to [-limit, limit] before the nonlinearity. */
   int32_t batch_invariant;  /* nonzero: a row's bits depend on neither M nor the other rows */
-  int32_t constant_weights; /* nonzero: weights and their scales are written and synchronised before each run */
+  int32_t constant_weights; /* nonzero: no kernel in flight writes the weights, so they may be loaded early */
   int32_t reserved;
 } gemmsmith_gemm_problem;
 
 /* Pointers are to the runner's device. A null scale means 1, except those that a format has per row or per block.
  * Strides count elements, and 0 means dense. With a batch, a single float serves all products and every array has one
- * part per product; parts without a batch stride follow each other. Outputs overlap no input, except a bias that is
- * `out` itself. */
+ * part per product; parts without a batch stride follow each other. A call is refused if an output or the workspace
+ * shares a byte with another array, except for a bias that is `out` itself. */
 typedef struct gemmsmith_gemm_args {
   size_t struct_size;
   int64_t m;

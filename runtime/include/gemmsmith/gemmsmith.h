@@ -7,6 +7,7 @@
 #include "gemmsmith/grouped.h"
 #include "gemmsmith/moe.h"
 #include "gemmsmith/permute.h"
+#include "gemmsmith/problem.h"
 #include "gemmsmith/quantize.h"
 #include "gemmsmith/runner.h"
 

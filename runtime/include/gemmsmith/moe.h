@@ -64,7 +64,7 @@ typedef struct gemmsmith_moe_args {
   size_t struct_size;
   int64_t m;
   const void* x; /* [M][hidden] */
-  void* out;     /* [M][hidden]; may be x */
+  void* out;     /* [M][hidden]; may be x, but an output that overlaps any other array is refused */
 
   /* Without a router. An id of -1 adds nothing, whatever its weight; any other outside [0, total_experts) is also
    * flagged. Ids may repeat. */

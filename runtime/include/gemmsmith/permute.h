@@ -32,7 +32,7 @@ typedef struct gemmsmith_permute_multi_problem {
   const int32_t* output_widths;
   size_t output_count;
   /* Six values per segment: input, output, input offset, output offset, length, and one that is ignored (FBGEMM's
-   * `next`). Segments must not overlap in an output; columns that none covers become zero. */
+   * `next`). Segments that overlap in an output are refused; columns that none covers become zero. */
   const int32_t* segments;
   size_t segment_count;
   int64_t max_m;
@@ -41,7 +41,7 @@ typedef struct gemmsmith_permute_multi_problem {
 } gemmsmith_permute_multi_problem;
 
 /* The arrays are in host memory, and their pointers are to the runner's device. Sources are the inputs, or the
- * gradients of the outputs when backward. No destination may overlap another tensor. */
+ * gradients of the outputs when backward. A destination that overlaps another tensor is refused. */
 typedef struct gemmsmith_permute_args {
   size_t struct_size;
   int64_t m;

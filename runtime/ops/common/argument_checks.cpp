@@ -53,23 +53,11 @@ Strides resolve_strides(const StridedArray& array) {
   return {row, batch.value()};
 }
 
-ByteRows ByteRows::of(const void* data, int64_t rows, int64_t columns, int64_t row_stride, int bits) {
-  const auto bytes = [&](int64_t values) { return bits < 8 ? ceil_div(values, 2) : values * (bits / 8); };
-  return {reinterpret_cast<uintptr_t>(data), bytes(columns), rows, bytes(row_stride)};
-}
-
-bool overlap(ByteRows first, ByteRows second) {
-  if (std::min({first.rows, first.row_bytes, second.rows, second.row_bytes}) == 0) return false;
-  if (second.address < first.address) std::swap(first, second);
-  const uint64_t distance = second.address - first.address;
-  if (distance >= static_cast<uint64_t>((first.rows - 1) * first.stride_bytes + first.row_bytes)) return false;
-  const int64_t column = first.rows == 1 ? 0 : static_cast<int64_t>(distance) % first.stride_bytes;
-  return column < first.row_bytes || second.row_bytes > first.stride_bytes - column;
-}
-
-void check_apart(const char* written_name, const ByteRows& written, const char* read_name, const ByteRows& read) {
-  if (overlap(written, read))
-    bad_input(R"("{}" overlaps "{}", but this cannot be done in place)", written_name, read_name);
+void check_addressable(const char* what, int64_t batch, int64_t rows, int64_t columns) {
+  const auto padded = [](int64_t extent) { return round_up(std::max<int64_t>(extent, 1), 256); };
+  if ((padded(rows) * padded(columns) * batch * sizeof(float)).overflowed()) {
+    bad_input("the size of {} ({} x {} x {}) overflows 64 bits", what, batch, rows, columns);
+  }
 }
 
 }  // namespace gs

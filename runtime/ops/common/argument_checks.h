@@ -31,20 +31,8 @@ struct StridedArray {
 // Fills in dense strides. Rows of 4-bit values start on a byte.
 Strides resolve_strides(const StridedArray& array);
 
-// The memory of an array. Its rows do not overlap each other.
-struct ByteRows {
-  uintptr_t address;
-  int64_t row_bytes;
-  int64_t rows = 1;
-  int64_t stride_bytes = 0;
-
-  static ByteRows of(const void* data, int64_t rows, int64_t columns, int64_t row_stride, int bits);
-};
-
-// Arrays may interleave, as column slices of one buffer do. It compares the first row of the later one with all of the
-// earlier one, which misses nothing if that is dense or the strides are equal.
-bool overlap(ByteRows first, ByteRows second);
-
-void check_apart(const char* written_name, const ByteRows& written, const char* read_name, const ByteRows& read);
+// Throws bad input unless [batch][rows][columns], padded to any tile and held in FP32, has under 2^63 bytes. After
+// this check, plain 64-bit arithmetic on those sizes is safe.
+void check_addressable(const char* what, int64_t batch, int64_t rows, int64_t columns);
 
 }  // namespace gs

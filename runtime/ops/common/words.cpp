@@ -14,8 +14,14 @@ constexpr auto word_list(Words... words) {
   return std::array<std::string_view, sizeof...(Words)>{words...};
 }
 
-constexpr auto kFormatWords =
-    word_list("", "bf16", "fp16", "fp32", "fp8", "fp8_row", "fp8_block", "nvfp4", "mxfp4", "int4");
+constexpr auto kFormatWords = [] {
+  std::array<std::string_view, std::size(kFormats) + 1> words = {""};
+  for (const FormatTraits& row : kFormats) words.at(static_cast<size_t>(row.format)) = row.name;
+  return words;
+}();
+constexpr auto kElementWords = word_list("bf16", "fp16", "fp32", "e4m3", "e2m1", "uint4");
+constexpr auto kScalingWords = word_list("none", "tensor", "row", "block", "micro_block", "group");
+constexpr auto kMainLoopWords = word_list("direct", "promoted", "decoded");
 constexpr auto kScaleLayoutWords = word_list("linear", "8x4", "128x4");
 constexpr auto kLayoutWords = word_list("", "plain", "packed");
 constexpr auto kBiasWords = word_list("none", "channel", "token", "element");
@@ -38,6 +44,9 @@ void refuse_foreign_format(std::string_view name, const std::string& given, std:
 }  // namespace
 
 std::span<const std::string_view> words_for(Format /*tag*/) { return kFormatWords; }
+std::span<const std::string_view> words_for(Element /*tag*/) { return kElementWords; }
+std::span<const std::string_view> words_for(Scaling /*tag*/) { return kScalingWords; }
+std::span<const std::string_view> words_for(MainLoop /*tag*/) { return kMainLoopWords; }
 std::span<const std::string_view> words_for(ScaleLayout /*tag*/) { return kScaleLayoutWords; }
 std::span<const std::string_view> words_for(Layout /*tag*/) { return kLayoutWords; }
 std::span<const std::string_view> words_for(Bias /*tag*/) { return kBiasWords; }
@@ -60,6 +69,9 @@ std::string word_at(std::span<const std::string_view> words, int index, std::str
   return std::string(words[index]);
 }
 
-Value value_of_float(float value) { return value_from_text(fmt::format("{}", value)); }
+std::string one_of(std::span<const std::string_view> words) {
+  if (words.size() < 2) return join(words, "");
+  return fmt::format("{} or {}", join(words.first(words.size() - 1), ", "), words.back());
+}
 
 }  // namespace gs

@@ -5,13 +5,16 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/args/formats.h"
+#include "kernels/args/products.h"
 #include "runtime/base/fields.h"
 
 namespace gs {
 
 // Indexed by value; a value without a word is empty.
 std::span<const std::string_view> words_for(Format);
+std::span<const std::string_view> words_for(Element);
+std::span<const std::string_view> words_for(Scaling);
+std::span<const std::string_view> words_for(MainLoop);
 std::span<const std::string_view> words_for(ScaleLayout);
 std::span<const std::string_view> words_for(Layout);
 std::span<const std::string_view> words_for(Bias);
@@ -42,7 +45,7 @@ void set_word_if_given(Fields& fields, std::string_view name, const Given& given
   if (index != 0) fields.set(name, word_at(words_for(Enum{}), index, name));
 }
 
-// With the fewest digits that give the same float back.
-Value value_of_float(float value);
+// "a, b or c".
+std::string one_of(std::span<const std::string_view> words);
 
 }  // namespace gs

@@ -4,7 +4,7 @@
 #include "runtime/ops/gemm/pack/packing.h"
 #include "runtime/ops/gemm/problem.h"
 #include "runtime/ops/gemm/spec/fields.h"
-#include "runtime/ops/gemm/spec/operands.h"
+#include "runtime/ops/gemm/spec/memory.h"
 
 namespace {
 
@@ -39,8 +39,15 @@ gemmsmith_status gemmsmith_gemm_run(const gemmsmith_op* op, const gemmsmith_gemm
     prepared.check_m(given.m);
     if (given.m == 0) return;
     const gs::GemmOperands operands = gs::gemm_operands(spec, given);
-    gs::check_output_apart(spec, operands, {given.m, given.m, spec.out_width()});
-    prepared.run(given.m, &operands, gs::workspace_of(workspace, workspace_bytes), stream);
+    const gs::Workspace scratch = gs::workspace_of(workspace, workspace_bytes);
+    gs::OverlapCheck check(scratch.data, scratch.bytes);
+    gs::check_operands_apart(check, spec, operands,
+                             {.x_parts = spec.batch,
+                              .x_rows = given.m,
+                              .bias_rows = given.m,
+                              .out_width = spec.out_width(),
+                              .out_scales = 1});
+    prepared.run(given.m, &operands, scratch, stream);
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "kernels/primitives/grid_stride.h"
 #include "runtime/base/error.h"
-#include "runtime/ops/quantize/tactic.h"
+#include "runtime/ops/quantize/step.h"
 #include "runtime/plan/grid_stride.h"
 
 namespace gs {
@@ -30,7 +30,6 @@ Tactic::Identity converted_identity(const Tactic& product, const Conversions& co
   return identity;
 }
 
-// The workspace holds the widened activations, then the FP32 output, then the product's own part.
 class ConvertedTactic final : public Tactic {
  public:
   ConvertedTactic(std::unique_ptr<Tactic> product, const Conversions& conversions, const GemmSpec& spec,
@@ -41,89 +40,56 @@ class ConvertedTactic final : public Tactic {
         spec_(spec),
         device_(device) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
-    plan.reserve(staged_bytes(call.m));
-    if (staged_bytes(call.m) > call.workspace_bytes) return Verdict::accept();  // for the gate to refuse
+  Verdict list_steps(const Call& call, Steps& steps) const override {
+    const auto* given = call.operands_as<GemmOperands>();
+    GemmOperands operands = given != nullptr ? *given : GemmOperands{};
+    Call product_call = call;
+    if (given != nullptr) product_call.operands = &operands;
 
-    GemmOperands operands;
-    Plan inner;
-    if (const Verdict verdict = product_->plan(product_call(call, operands), inner); !verdict) return verdict;
-    plan.reserve(inner.workspace_bytes());
-    if (conversions_.widens) plan.add(widen_launch(call.m));
-    for (const Launch& launch : inner.launches()) plan.add(launch);
-    if (conversions_.quantizes && !device_.is_host()) {
-      plan.add(quantize_launch(conversions_.quantize, output_shape(call.m), device_));
+    if (conversions_.widens) {
+      const Size bytes = Size(spec_.k) * call.m * spec_.batch * sizeof(uint16_t);
+      void* widened = workspace_at<void>(call.workspace, steps.reserve(bytes));
+      steps.launch(
+          widen_launch(call.m), [&] { return conversion_us(bytes); },
+          [&] {
+            return WidenArgs{given->x, spec_.batch, call.m, spec_.k, widened};
+          });
+      operands.x = widened_matrix(widened, call.m);
     }
+    if (!conversions_.quantizes) return product_->list_steps(product_call, steps);
+
+    QuantizeOperands output = output_shape(call.m);
+    const Size bytes = Size(output.x_stride) * call.m * spec_.batch * sizeof(float);
+    Epilogue& epilogue = operands.epilogue;
+    output.out = std::exchange(epilogue.out, workspace_at<void>(call.workspace, steps.reserve(bytes)));
+    output.out_stride = std::exchange(epilogue.out_stride, output.x_stride);
+    output.out_batch_stride = std::exchange(epilogue.out_batch_stride, call.m * output.x_stride);
+    output.x = epilogue.out;
+    output.scales = operands.out_scales;
+    epilogue.out_format = Format::kFp32;
+    if (const Verdict verdict = product_->list_steps(product_call, steps); !verdict) return verdict;
+    steps.launch_or_compute(
+        device_, quantize_launch(conversions_.quantize, output, device_), [&] { return conversion_us(bytes); },
+        [&] {
+          return QuantizeArgs{output, nullptr, 0, 0};
+        });
     return Verdict::accept();
   }
 
-  double estimate_us(int64_t m) const override {
-    constexpr double kLaunchUs = 1.5;
-    const double bytes = 1.3 * static_cast<double>(staged_bytes(m).value());
-    return product_->estimate_us(m) + (conversions_.widens && conversions_.quantizes ? 2 : 1) * kLaunchUs +
-           bytes / device_.usable_bytes_per_us;
-  }
-
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    const auto& given = *static_cast<const GemmOperands*>(call.operands);
-    GemmOperands operands;
-    const Call inner = product_call(call, operands);
-    // Only the gate can make the product's own approved plan. Planning is pure, so it is a part of `approved`.
-    ApprovedPlan inner_approved;
-    if (const Verdict verdict = admit(*product_, inner, device_, inner_approved); !verdict) {
-      fail(ErrorKind::kInternal, "{} was approved, but not its product: {}", name(), verdict.reason());
-    }
-    if (conversions_.widens) {
-      device.launch(approved.launches().front(), WidenArgs{given.x, spec_.batch, call.m, spec_.k, call.workspace},
-                    call.queue);
-    }
-    product_->execute(inner, inner_approved, device);
-    if (!conversions_.quantizes) return;
-    QuantizeOperands output = output_shape(call.m);
-    output.x = operands.epilogue.out;
-    output.out = given.epilogue.out;
-    output.out_stride = given.epilogue.out_stride;
-    output.out_batch_stride = given.epilogue.out_batch_stride;
-    output.scales = given.out_scales;
-    if (device_.is_host()) return quantize_on_host(device, output, false);
-    device.launch(approved.launches().back(), QuantizeArgs{output, nullptr, 0, 0}, call.queue);
-  }
-
  private:
-  int64_t fp32_stride() const { return round_up(spec_.out_width(), 4).value(); }
-
-  Size array_bytes(bool exists, int64_t m, Size row_bytes) const {
-    return exists ? round_up(row_bytes * m * spec_.batch, Plan::kWorkspaceAlignment) : 0;
-  }
-  Size widened_bytes(int64_t m) const { return array_bytes(conversions_.widens, m, Size(spec_.k) * sizeof(uint16_t)); }
-  Size staged_bytes(int64_t m) const {
-    return widened_bytes(m) + array_bytes(conversions_.quantizes, m, Size(fp32_stride()) * sizeof(float));
+  double conversion_us(Size staged_bytes) const {
+    constexpr double kLaunchUs = 1.5;
+    return kLaunchUs + 1.3 * static_cast<double>(staged_bytes.value()) / device_.usable_bytes_per_us;
   }
 
-  // `operands` receives what the result points to.
-  Call product_call(const Call& call, GemmOperands& operands) const {
-    const int64_t staged = staged_bytes(call.m).value();
-    Call inner = call;
-    inner.workspace_bytes = std::min(call.workspace_bytes, device_.limits.workspace_bytes) - staged;
-    if (call.operands == nullptr) return inner;
-    inner.workspace += staged;
-    inner.operands = &operands;
-    operands = *static_cast<const GemmOperands*>(call.operands);
-    if (conversions_.widens) {
-      operands.x = {};
-      operands.x.data = call.workspace;
-      operands.x.row_stride = spec_.k;
-      operands.x.batch_stride = call.m * spec_.k;
-      operands.x.format = Format::kBf16;
-      operands.x.layout = Layout::kPlain;
-    }
-    if (conversions_.quantizes) {
-      operands.epilogue.out = call.workspace + widened_bytes(call.m).value();
-      operands.epilogue.out_stride = fp32_stride();
-      operands.epilogue.out_batch_stride = call.m * fp32_stride();
-      operands.epilogue.out_format = Format::kFp32;
-    }
-    return inner;
+  Matrix widened_matrix(const void* data, int64_t m) const {
+    Matrix x = {};
+    x.data = data;
+    x.row_stride = spec_.k;
+    x.batch_stride = m * spec_.k;
+    x.format = Format::kBf16;
+    x.layout = Layout::kPlain;
+    return x;
   }
 
   Launch widen_launch(int64_t m) const {
@@ -137,7 +103,7 @@ class ConvertedTactic final : public Tactic {
     shape.batch = spec_.batch;
     shape.m = m;
     shape.k = spec_.out_width();
-    shape.x_stride = fp32_stride();
+    shape.x_stride = round_up(shape.k, 4).value();
     shape.scale_stride = shape.runs();
     shape.input = Format::kFp32;
     shape.output = Format::kNvfp4;
@@ -152,7 +118,7 @@ class ConvertedTactic final : public Tactic {
 };
 
 Tactics converted_tactics(TacticKind kind, bool widens, const GemmSpec& spec, const Target& target) {
-  Conversions conversions = {.widens = widens, .quantizes = spec.output == Format::kNvfp4};
+  Conversions conversions = {.widens = widens, .quantizes = has_block_scales(spec.output)};
   GemmSpec direct = spec;
   if (conversions.widens) {
     conversions.widen = target.catalog.find("widen");
@@ -174,11 +140,11 @@ Tactics converted_tactics(TacticKind kind, bool widens, const GemmSpec& spec, co
 }  // namespace
 
 Tactics with_any_output(TacticKind kind, const GemmSpec& spec, const Target& target) {
-  return spec.output == Format::kNvfp4 ? converted_tactics(kind, false, spec, target) : kind(spec, target);
+  return has_block_scales(spec.output) ? converted_tactics(kind, false, spec, target) : kind(spec, target);
 }
 
 Tactics with_widened_activations(TacticKind kind, const GemmSpec& spec, const Target& target) {
-  if (!is_four_bit(spec.weights) || is_16_bit(spec.activations)) return {};
+  if (!widens_activations(spec.product())) return {};
   return converted_tactics(kind, true, spec, target);
 }
 

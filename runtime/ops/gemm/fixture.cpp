@@ -16,7 +16,7 @@ using verify::Array;
 
 // The row stride that gemmsmith_gemm_args wants for these scales: 0 where they have none.
 int64_t scale_stride_argument(const verify::Operand& operand, Format format) {
-  if (format < Format::kFp8Block || operand.scales.layout != ScaleLayout::kLinear) return 0;
+  if (!has_block_scales(format) || operand.scales.layout != ScaleLayout::kLinear) return 0;
   return std::max(operand.scales.row_stride, operand.scales.column_stride);
 }
 
@@ -93,9 +93,9 @@ class GemmFixture final : public Fixture {
 
   void make_factors(double global_scale) {
     if (is_exact() || global_scale != 1) product_.alpha = make_scalar(global_scale);
-    if (spec_.output >= Format::kFp8) product_.out_scale = make_scalar(8);
+    if (!is_unscaled(spec_.output)) product_.out_scale = make_scalar(8);
     if (!has_every_option()) return;
-    if (spec_.output < Format::kFp8) product_.out_scale = make_scalar(1);
+    if (is_unscaled(spec_.output)) product_.out_scale = make_scalar(1);
     if (!has_epilogue_scales(spec_.weights)) {
       product_.channel_scales = verify::make_factors(verifier_, request_.kind, spec_.batch, spec_.n, 1);
     }

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "runtime/base/error.h"
+#include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/gemm/converted.h"
 #include "runtime/ops/gemm/cublaslt/tactics.h"
 #include "runtime/ops/gemm/fixture.h"
@@ -14,15 +15,6 @@
 #include "runtime/ops/gemm/tensor_core/dense_tactic.h"
 
 namespace gs {
-
-double bytes_per_value(Format format, int64_t group_size, bool zero_points) {
-  switch (format) {
-    case Format::kNvfp4: return 0.5 + 1.0 / 16;
-    case Format::kMxfp4: return 0.5 + 1.0 / 32;
-    case Format::kInt4: return 0.5 + (zero_points ? 3.0 : 2.0) / static_cast<double>(group_size);
-    default: return bits_of(format) / 8.0;
-  }
-}
 
 Fields GemmProblem::fields() const { return fields_of(spec_); }
 Fields GemmProblem::key() const { return key_of(spec_); }
@@ -45,7 +37,7 @@ Work GemmProblem::work(int64_t m) const {
   return {.bytes = weight_bytes + tokens * token_bytes,
           .cold_bytes = weight_bytes,
           .flops = 2 * tokens * n * k,
-          .rate_factor = is_fp8(spec_.weights) ? 2.0 : 1.0};
+          .rate_factor = rate_factor(spec_.product())};
 }
 
 Tactics GemmProblem::tactics(const Target& target) const {
@@ -76,10 +68,10 @@ std::unique_ptr<Tactic> GemmProblem::tactic_named(const Target& target, std::str
 // The nearest product that cuBLASLt computes: what it lacks of the epilogue is left out, in its favour.
 std::unique_ptr<Problem> GemmProblem::vendor_baseline() const {
   GemmSpec twin = {.n = spec_.n, .k = spec_.k, .batch = spec_.batch};
-  if (!is_four_bit(spec_.weights)) {
+  if (spec_.product().main_loop != MainLoop::kDecoded) {
     twin.weights = spec_.weights;
     twin.activations = spec_.activations;
-    twin.output = twin.bias_format = spec_.output <= Format::kFp32 ? spec_.output : Format::kBf16;
+    twin.output = twin.bias_format = is_unscaled(spec_.output) ? spec_.output : Format::kBf16;
   }
   if (spec_.bias != Bias::kToken && spec_.bias_format == twin.bias_format) twin.bias = spec_.bias;
   twin.constant_weights = spec_.constant_weights;

@@ -29,7 +29,4 @@ class GemmProblem final : public Problem {
 
 Operation gemm_operation();
 
-// What a value takes in memory with its share of the block scales. FP8's scales are too few to count.
-double bytes_per_value(Format format, int64_t group_size = 0, bool zero_points = false);
-
 }  // namespace gs

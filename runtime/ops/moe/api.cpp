@@ -4,10 +4,9 @@
 #include "gemmsmith/moe.h"
 #include "runtime/api/boundary.h"
 #include "runtime/ops/gemm/pack/packing.h"
-#include "runtime/ops/gemm/spec/operands.h"
-#include "runtime/ops/moe/fields.h"
-#include "runtime/ops/moe/operands.h"
 #include "runtime/ops/moe/problems.h"
+#include "runtime/ops/moe/spec/fields.h"
+#include "runtime/ops/moe/spec/memory.h"
 
 namespace {
 
@@ -86,9 +85,10 @@ gemmsmith_status gemmsmith_grouped_run(const gemmsmith_op* op, const gemmsmith_g
     prepared.check_m(product.m);
     if (product.m == 0) return;
     const gs::GroupedOperands operands = gs::grouped_operands(spec, given, product);
-    gs::check_output_apart(spec.dense, operands.product.dense,
-                           {operands.product.x_rows.count, operands.product.bias_rows.count, spec.out_channels()});
-    prepared.run(product.m, &operands, gs::workspace_of(workspace, workspace_bytes), stream);
+    const gs::Workspace scratch = gs::workspace_of(workspace, workspace_bytes);
+    gs::OverlapCheck check(scratch.data, scratch.bytes);
+    gs::check_operands_apart(check, spec, operands);
+    prepared.run(product.m, &operands, scratch, stream);
   });
 }
 
@@ -101,7 +101,10 @@ gemmsmith_status gemmsmith_moe_run(const gemmsmith_op* op, const gemmsmith_moe_a
     prepared.check_m(given.m);
     if (given.m == 0) return;
     const gs::MoeOperands operands = gs::moe_operands(spec, given);
-    prepared.run(given.m, &operands, gs::workspace_of(workspace, workspace_bytes), stream);
+    const gs::Workspace scratch = gs::workspace_of(workspace, workspace_bytes);
+    gs::OverlapCheck check(scratch.data, scratch.bytes);
+    gs::check_operands_apart(check, spec, given.m, operands);
+    prepared.run(given.m, &operands, scratch, stream);
   });
 }
 

@@ -1,10 +1,12 @@
-// What the two problems say of their sizes. Their tactics and fixtures have files of their own.
 #include "runtime/ops/moe/problems.h"
 
 #include "runtime/base/error.h"
+#include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/common/words.h"
-#include "runtime/ops/gemm/problem.h"
-#include "runtime/ops/moe/fields.h"
+#include "runtime/ops/moe/grouped/tactics.h"
+#include "runtime/ops/moe/layer/tactics.h"
+#include "runtime/ops/moe/reference/fixtures.h"
+#include "runtime/ops/moe/spec/fields.h"
 
 namespace gs {
 namespace {
@@ -25,7 +27,7 @@ Work weight_work(const GroupedSpec& spec, int64_t m) {
   return {.bytes = spec.traffic.busy_experts(m) * static_cast<double>(spec.valid_n) * row_bytes,
           .cold_bytes = static_cast<double>(dense.batch * dense.n) * row_bytes,
           .flops = 2 * spec.traffic.rows(m) * values,
-          .rate_factor = is_fp8(dense.weights) ? 2.0 : 1.0};
+          .rate_factor = rate_factor(dense.product())};
 }
 
 Fields traffic_fields(const Traffic& traffic) {
@@ -49,6 +51,13 @@ Work GroupedProblem::work(int64_t m) const {
   return work;
 }
 
+Tactics GroupedProblem::tactics(const Target& target) const { return grouped_tactics(spec_, target); }
+
+std::unique_ptr<Fixture> GroupedProblem::fixture(Device& device, const FixtureRequest& request) const {
+  check_m(request.m);
+  return make_grouped_fixture(spec_, device, request);
+}
+
 Fields MoeProblem::fields() const { return fields_of(spec_); }
 Fields MoeProblem::key() const { return key_of(spec_); }
 Fields MoeProblem::traffic() const { return traffic_fields(spec_.traffic()); }
@@ -66,6 +75,13 @@ Work MoeProblem::work(int64_t m) const {
           .cold_bytes = first.cold_bytes + second.cold_bytes,
           .flops = first.flops + second.flops,
           .rate_factor = first.rate_factor};
+}
+
+Tactics MoeProblem::tactics(const Target& target) const { return layer_tactics(spec_, target); }
+
+std::unique_ptr<Fixture> MoeProblem::fixture(Device& device, const FixtureRequest& request) const {
+  check_m(request.m);
+  return make_layer_fixture(spec_, device, request);
 }
 
 Operation grouped_operation() {

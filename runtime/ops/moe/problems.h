@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/ops/moe/specs.h"
+#include "runtime/ops/moe/spec/specs.h"
 #include "runtime/tactic/problem.h"
 
 namespace gs {

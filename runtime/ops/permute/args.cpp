@@ -1,7 +1,8 @@
 #include "runtime/ops/permute/args.h"
 
+#include "runtime/base/checked.h"
 #include "runtime/base/error.h"
-#include "runtime/ops/common/argument_checks.h"
+#include "runtime/ops/common/overlap.h"
 
 namespace gs {
 namespace {
@@ -39,15 +40,17 @@ struct PermuteSide {
     return {address, stride * element_bytes};
   }
 
-  ByteRows memory(size_t i, int64_t m) const {
-    return {tensors[i].address, widths[i] * element_bytes, m, tensors[i].stride_bytes};
+  Region memory(size_t i, int64_t m) const {
+    return Region::of(reinterpret_cast<const void*>(tensors[i].address), 8, widths[i] * element_bytes,
+                      {m, tensors[i].stride_bytes});
   }
 };
 
 void check_destination_apart(const PermuteSide& written, size_t i, const PermuteSide& other, size_t other_count,
                              int64_t m) {
+  const Region destination = written.memory(i, m);
   for (size_t j = 0; j < other_count; ++j) {
-    if (overlap(written.memory(i, m), other.memory(j, m))) {
+    if (destination.overlaps(other.memory(j, m))) {
       bad_input("destinations[{}] overlaps {}s[{}], but a permute cannot work in place", i, other.name, j);
     }
   }

@@ -76,16 +76,20 @@ class HostPermuteTactic final : public PermuteTactic {
         granules_(problem.row_bytes() / problem.granule_bytes()),
         stretch_(ceil_div(kHostStretchBytes, problem.granule_bytes())) {}
 
-  Verdict plan(const Call& /*call*/, Plan& /*plan*/) const override { return Verdict::accept(); }
+  Verdict list_steps(const Call& call, Steps& steps) const override {
+    steps.compute([&] { return time_us(call.m); }, [&](Device& device) { permute(call, device); });
+    return Verdict::accept();
+  }
 
-  double estimate_us(int64_t m) const override {
+ private:
+  double time_us(int64_t m) const {
     constexpr double kEntryUs = 1e-3;
     const auto tasks = static_cast<double>(std::max<int64_t>(task_count(m), 1));
     const double all_us = floor_us(problem().work(m), device_) * device_.sm_count + tasks * stretch_ * kEntryUs;
     return all_us / std::min<double>(tasks, device_.sm_count);
   }
 
-  void execute(const Call& call, const ApprovedPlan& /*approved*/, Device& device) const override {
+  void permute(const Call& call, Device& device) const {
     const PermuteArgs args = arguments(call);
     const int64_t stretches = ceil_div(granules_, stretch_);
     device.parallel_for(task_count(call.m), [&](int64_t index) {
@@ -94,7 +98,6 @@ class HostPermuteTactic final : public PermuteTactic {
     });
   }
 
- private:
   int64_t task_count(int64_t m) const { return ceil_div(m, rows_) * ceil_div(granules_, stretch_); }
 
   const DeviceDescription& device_;

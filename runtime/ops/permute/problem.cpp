@@ -33,14 +33,7 @@ const Routes& PermuteProblem::routes() const {
 
 Fields PermuteProblem::fields() const { return fields_of(spec_); }
 
-Fields PermuteProblem::key() const {
-  Fields key = fields();
-  if (spec_.inputs == 1) key.erase("inputs");
-  if (spec_.outputs == 1) key.erase("outputs");
-  if (spec_.repeats == 0) key.erase("repeats");
-  if (!spec_.backward) key.erase("backward");
-  return key;
-}
+Fields PermuteProblem::key() const { return key_of(spec_); }
 
 void PermuteProblem::check_m(int64_t m) const {
   constexpr int64_t kRoomToRoundUp = 64;
@@ -67,9 +60,11 @@ std::unique_ptr<Fixture> PermuteProblem::fixture(Device& device, const FixtureRe
 }
 
 Operation permute_operation() {
-  return {"permute", permute_field_help(), [](const Fields& fields) -> std::unique_ptr<Problem> {
+  return {"permute", permute_field_help(),
+          [](const Fields& fields) -> std::unique_ptr<Problem> {
             return std::make_unique<PermuteProblem>(permute_spec_of(fields));
-          }};
+          },
+          /*is_given_by_fields=*/false};
 }
 
 }  // namespace gs

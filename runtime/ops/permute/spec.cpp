@@ -7,24 +7,48 @@
 
 #include "kernels/args/permute.h"
 #include "runtime/base/error.h"
-#include "runtime/ops/common/words.h"
+#include "runtime/ops/common/field_table.h"
+#include "runtime/ops/common/formats.h"
 
 namespace gs {
 namespace {
 
-constexpr std::array<FieldHelp, 7> kPermuteFieldHelp = {{
-    {"features", "runs of columns in the outputs; tuning shuffles them"},
-    {"width", "columns per feature"},
-    {"format", "fp32 (default), fp16 or bf16"},
-    {"inputs", "tensors that the features come from (default 1)"},
-    {"outputs", "tensors that they go to (default 1)"},
-    {"repeats", "features that repeat another, and so leave one unused (default 0)"},
-    {"backward", "from the outputs' gradients to the inputs'", true},
-}};
+constexpr int64_t kMostColumns = PermuteEntry::kMaxIndex / 2;  // a sum's terms follow the columns in the table
 
-int64_t within_bounds(std::string_view name, int64_t value, int64_t least, int64_t most) {
+void check_bounds(std::string_view name, int64_t value, int64_t least, int64_t most) {
   if (value < least || value > most) bad_input("\"{}\" is {}, but must be from {} to {}", name, value, least, most);
-  return value;
+}
+
+int64_t most_tensors(const PermuteSpec& spec) { return std::min<int64_t>(spec.features, kMaxPermuteTensors); }
+
+const FieldTable<PermuteSpec>& permute_fields() {
+  static const FieldTable<PermuteSpec> table = {
+      {.place = GS_WORKLOAD_FIELD(features, features),
+       .meaning = "runs of columns in the outputs; tuning shuffles them",
+       .is_required = true,
+       .in_key = InKey::kAlways,
+       .check = [](PermuteSpec& spec) { check_bounds("features", spec.features, 1, kMostColumns); }},
+      {.place = GS_WORKLOAD_FIELD(width, width),
+       .meaning = "columns per feature",
+       .is_required = true,
+       .in_key = InKey::kAlways,
+       .check = [](PermuteSpec& spec) { check_bounds("width", spec.width, 1, kMostColumns / spec.features); }},
+      {.place = GS_WORKLOAD_FIELD(format, format),
+       .meaning = format_names_where(is_unscaled) + " (default fp32)",
+       .in_key = InKey::kAlways,
+       .check = [](PermuteSpec& spec) { check_unscaled("a permute of", spec.format); }},
+      {.place = GS_WORKLOAD_FIELD(inputs, inputs),
+       .meaning = "tensors that the features come from (default 1)",
+       .check = [](PermuteSpec& spec) { check_bounds("inputs", spec.inputs, 1, most_tensors(spec)); }},
+      {.place = GS_WORKLOAD_FIELD(outputs, outputs),
+       .meaning = "tensors that they go to (default 1)",
+       .check = [](PermuteSpec& spec) { check_bounds("outputs", spec.outputs, 1, most_tensors(spec)); }},
+      {.place = GS_WORKLOAD_FIELD(repeats, repeats),
+       .meaning = "features that repeat another, and so leave one unused (default 0)",
+       .check = [](PermuteSpec& spec) { check_bounds("repeats", spec.repeats, 0, spec.features - 1); }},
+      {.place = GS_WORKLOAD_FIELD(backward, backward), .meaning = "from the outputs' gradients to the inputs'"},
+  };
+  return table;
 }
 
 // Features are dealt out to the tensors in turn.
@@ -36,30 +60,24 @@ std::vector<int64_t> dealt_widths(const PermuteSpec& spec, int64_t tensors) {
 
 }  // namespace
 
-std::span<const FieldHelp> permute_field_help() { return kPermuteFieldHelp; }
+std::span<const FieldHelp> permute_field_help() { return permute_fields().help(); }
 
 PermuteSpec permute_spec_of(const Fields& fields) {
-  constexpr int64_t kMostColumns = PermuteEntry::kMaxIndex / 2;  // a sum's terms follow the columns in the table
   PermuteSpec spec;
-  spec.features = within_bounds("features", fields.integer("features"), 1, kMostColumns);
-  spec.width = within_bounds("width", fields.integer("width"), 1, kMostColumns / spec.features);
-  spec.format = word_field(fields, "format", Format::kFp32);
-  if (spec.format > Format::kFp32) {
-    fail(ErrorKind::kUnsupported, "a permute of {} is not supported; the nearest supported are bf16, fp16 and fp32",
-         word_of(spec.format));
-  }
-  const int64_t most_tensors = std::min<int64_t>(spec.features, kMaxPermuteTensors);
-  spec.inputs = within_bounds("inputs", fields.integer_or("inputs", 1), 1, most_tensors);
-  spec.outputs = within_bounds("outputs", fields.integer_or("outputs", 1), 1, most_tensors);
-  spec.repeats = within_bounds("repeats", fields.integer_or("repeats", 0), 0, spec.features - 1);
-  spec.backward = fields.flag_or("backward", false);
+  permute_fields().read(fields, spec);
   return spec;
 }
 
 Fields fields_of(const PermuteSpec& spec) {
-  return {
-      {"op", "permute"},       {"features", spec.features}, {"width", spec.width},     {"format", word_of(spec.format)},
-      {"inputs", spec.inputs}, {"outputs", spec.outputs},   {"repeats", spec.repeats}, {"backward", spec.backward}};
+  Fields fields = {{"op", "permute"}};
+  permute_fields().write(spec, fields);
+  return fields;
+}
+
+Fields key_of(const PermuteSpec& spec) {
+  Fields key = {{"op", "permute"}};
+  permute_fields().write_key(spec, key);
+  return key;
 }
 
 Fields sizes_of(const Routes& routes) {

@@ -26,6 +26,7 @@ struct PermuteSpec {
 std::span<const FieldHelp> permute_field_help();
 PermuteSpec permute_spec_of(const Fields& fields);
 Fields fields_of(const PermuteSpec& spec);
+Fields key_of(const PermuteSpec& spec);
 
 // The sizes of these forward routes. The width is the mean, moved to the nearest with the same granule, so that the
 // same tactics take both.

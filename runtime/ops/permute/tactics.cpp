@@ -30,13 +30,13 @@ class GpuPermuteTactic final : public PermuteTactic {
         device_(device),
         shape_(shape) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     const int bytes = shape_.vector_bytes;
     if (problem().granule_bytes() % bytes != 0) {
       return Verdict::refuse("features are aligned to {} bytes, but this kernel moves {} at a time",
                              problem().granule_bytes(), bytes);
     }
-    if (const auto* operands = static_cast<const PermuteOperands*>(call.operands)) {
+    if (const auto* operands = call.operands_as<PermuteOperands>()) {
       if (!rows_have_alignment(std::span(operands->sources, problem().routes().source_widths.size()), call.m, bytes) ||
           !rows_have_alignment(std::span(operands->destinations, problem().routes().destination_widths.size()), call.m,
                                bytes)) {
@@ -44,12 +44,15 @@ class GpuPermuteTactic final : public PermuteTactic {
       }
     }
     const int64_t blocks = capped_grid(ceil_div(moves(call.m), shape_.threads), shape_.threads, device_.limits);
-    plan.add({.kernel = kernels()[0], .grid = {blocks}, .block = {shape_.threads}});
+    steps.launch(
+        {.kernel = kernels()[0], .grid = {blocks}, .block = {shape_.threads}}, [&] { return time_us(call.m); },
+        [&] { return arguments(call); });
     return Verdict::accept();
   }
 
+ private:
   // The memory's time, or the waits of the waves if they hold too few bytes to hide them.
-  double estimate_us(int64_t m) const override {
+  double time_us(int64_t m) const {
     constexpr double kStartUs = 2;
     constexpr double kWaveUs = 1;
     constexpr double kThreadsPerSm = 1024;
@@ -63,11 +66,6 @@ class GpuPermuteTactic final : public PermuteTactic {
     return kStartUs + std::max({memory_us, wait_us, issue_us}) + 0.1 * (wait_us + issue_us);
   }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    device.launch(approved.launches()[0], arguments(call), call.queue);
-  }
-
- private:
   Size moves(int64_t m) const { return Size(ceil_div(m, shape_.rows)) * (problem().row_bytes() / shape_.vector_bytes); }
 
   const DeviceDescription& device_;
@@ -87,7 +85,7 @@ void PermuteTactic::prepare(Device& device, int64_t m_min, int64_t m_max) {
 }
 
 PermuteArgs PermuteTactic::arguments(const Call& call) const {
-  PermuteArgs args = {.operands = *static_cast<const PermuteOperands*>(call.operands),
+  PermuteArgs args = {.operands = *call.operands_as<PermuteOperands>(),
                       .table = reinterpret_cast<const PermuteEntry*>(table_->get()),
                       .m = call.m,
                       .row_bytes = 0,

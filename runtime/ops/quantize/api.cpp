@@ -1,25 +1,12 @@
 // The C entry points of gemmsmith/quantize.h.
 #include "runtime/api/boundary.h"
-#include "runtime/ops/common/words.h"
 #include "runtime/ops/quantize/problem.h"
-
-namespace {
-
-std::unique_ptr<gs::Problem> quantize_problem_of(const gemmsmith_quantize_problem& problem) {
-  gs::Fields fields = {{"k", problem.k}, {"dynamic", problem.dynamic != 0}};
-  gs::set_word_if_given<gs::Format>(fields, "input", problem.input);
-  gs::set_word_if_given<gs::Format>(fields, "output", problem.output);
-  gs::set_word_if_given<gs::ScaleLayout>(fields, "scale_layout", problem.scale_layout);
-  return std::make_unique<gs::QuantizeProblem>(fields);
-}
-
-}  // namespace
 
 gemmsmith_status gemmsmith_quantize_supported(const gemmsmith_runner* runner,
                                               const gemmsmith_quantize_problem* problem) {
   return gs::guarded([&] {
     const auto given = gs::read_struct(problem, "problem");
-    gs::check_supported(runner, *quantize_problem_of(given), given.max_m);
+    gs::check_supported(runner, gs::QuantizeProblem(gs::fields_of(given)), given.max_m);
   });
 }
 
@@ -27,7 +14,7 @@ gemmsmith_status gemmsmith_quantize_prepare(gemmsmith_runner* runner, const gemm
                                             gemmsmith_op** op) {
   return gs::guarded([&] {
     const auto given = gs::read_struct(problem, "problem");
-    gs::prepare_shared_op(runner, quantize_problem_of(given), given.max_m, op);
+    gs::prepare_shared_op(runner, std::make_unique<gs::QuantizeProblem>(gs::fields_of(given)), given.max_m, op);
   });
 }
 
@@ -40,6 +27,9 @@ gemmsmith_status gemmsmith_quantize_run(const gemmsmith_op* op, const gemmsmith_
     prepared.check_m(given.m);
     if (given.m == 0) return;
     const gs::QuantizeOperands operands = gs::quantize_operands(spec, given);
-    prepared.run(given.m, &operands, gs::workspace_of(workspace, workspace_bytes), stream);
+    const gs::Workspace scratch = gs::workspace_of(workspace, workspace_bytes);
+    gs::OverlapCheck check(scratch.data, scratch.bytes);
+    gs::check_operands_apart(check, spec, operands);
+    prepared.run(given.m, &operands, scratch, stream);
   });
 }

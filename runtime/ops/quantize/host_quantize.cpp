@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/quantize/runs.h"
-#include "runtime/ops/quantize/tactic.h"
+#include "runtime/ops/quantize/step.h"
 
 namespace gs {
 namespace {

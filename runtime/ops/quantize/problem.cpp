@@ -2,69 +2,98 @@
 
 #include <array>
 
+#include "kernels/formats/scale_layout.h"
 #include "runtime/ops/common/argument_checks.h"
-#include "runtime/ops/common/field_checks.h"
+#include "runtime/ops/common/field_table.h"
+#include "runtime/ops/common/formats.h"
 #include "runtime/ops/common/words.h"
-#include "runtime/ops/gemm/problem.h"
 
 namespace gs {
 namespace {
 
-constexpr std::array<FieldHelp, 5> kQuantizeFieldHelp = {{
-    {"k", "the length of a row"},
-    {"input", "bf16 (default), fp16 or fp32"},
-    {"output", "fp8, fp8_row (default), fp8_block or nvfp4"},
-    {"scale_layout", "of nvfp4 output: linear (default), 8x4 or 128x4"},
-    {"dynamic", "compute the tensor's scale of fp8 or nvfp4 output", true},
-}};
+bool is_quantized_output(Format format) { return is_fp8(format) || format == Format::kNvfp4; }
 
-void check_quantize_formats(const QuantizeSpec& spec) {
-  if (spec.input > Format::kFp32) {
-    fail(ErrorKind::kUnsupported, "{} input cannot be quantised again; the supported inputs are bf16, fp16 and fp32",
-         word_of(spec.input));
-  }
-  if (!is_fp8(spec.output) && spec.output != Format::kNvfp4) {
+void check_quantize_input(QuantizeSpec& spec) {
+  if (is_unscaled(spec.input)) return;
+  fail(ErrorKind::kUnsupported, "{} input cannot be quantised again; the supported inputs are {}", word_of(spec.input),
+       format_names_where(is_unscaled));
+}
+
+void check_quantize_output(QuantizeSpec& spec) {
+  if (!is_quantized_output(spec.output)) {
     fail(ErrorKind::kUnsupported, "quantising to {} is not supported; the nearest supported output is {}",
          word_of(spec.output), is_four_bit(spec.output) ? "nvfp4" : "fp8_row");
   }
-  if (spec.output == Format::kNvfp4 && spec.k % kQuantizeRun != 0) {
-    fail(ErrorKind::kUnsupported,
-         "\"k\" is {}, but nvfp4 needs a multiple of 16; the nearest supported is {}, padded with zeros", spec.k,
-         round_up(spec.k, kQuantizeRun).value());
-  }
+  check_row_length("k", spec.k, spec.output);
+}
+
+const FieldTable<QuantizeSpec>& quantize_fields() {
+  static const FieldTable<QuantizeSpec> table = {
+      {.place = GS_FIELD(gemmsmith_quantize_problem, k),
+       .meaning = "the length of a row",
+       .is_required = true,
+       .least = 1,
+       .in_key = InKey::kAlways,
+       .check = [](QuantizeSpec& spec) { check_addressable("a row", 1, 1, spec.k); }},
+      {.place = GS_FIELD(gemmsmith_quantize_problem, input),
+       .meaning = format_names_where(is_unscaled) + " (default bf16)",
+       .in_key = InKey::kAlways,
+       .check = check_quantize_input},
+      {.place = GS_FIELD(gemmsmith_quantize_problem, output),
+       .meaning = format_names_where(is_quantized_output) + " (default fp8_row)",
+       .in_key = InKey::kAlways,
+       .check = check_quantize_output},
+      {.place = GS_FIELD(gemmsmith_quantize_problem, scale_layout),
+       .meaning = "of nvfp4 output: linear (default), 8x4 or 128x4",
+       .in_key = InKey::kAlways,
+       .scope = {[](const QuantizeSpec& spec) { return has_scale_layouts(spec.output); }, "nvfp4 output"}},
+      {.place = GS_FIELD(gemmsmith_quantize_problem, dynamic),
+       .meaning = "compute the tensor's scale of fp8 or nvfp4 output",
+       .in_key = InKey::kAlways,
+       .scope = {[](const QuantizeSpec& spec) { return spec.has_tensor_scale(); },
+                 "fp8 and nvfp4 output, as the others' scales are always computed"}},
+  };
+  return table;
 }
 
 int64_t quantize_scale_stride(const QuantizeSpec& spec, const gemmsmith_quantize_args& args) {
-  const bool is_nvfp4 = spec.output == Format::kNvfp4;
-  const bool has_rows = is_nvfp4 ? spec.scale_layout == ScaleLayout::kLinear : spec.output == Format::kFp8Block;
+  const bool has_rows = has_block_scales(spec.output) && spec.scale_layout == ScaleLayout::kLinear;
   check_unused("scale_stride", args.scale_stride != 0 && !has_rows, "these scales have no row stride");
-  const int64_t rows = is_nvfp4 ? args.m : ceil_div(spec.k, 128);
-  const int64_t columns = is_nvfp4 ? spec.k / kQuantizeRun : args.m;
-  return resolve_strides({"scale_stride", "batch", {args.scale_stride, 0}, 1, rows, columns, is_nvfp4 ? 8 : 32}).row;
+  if (!has_block_scales(spec.output)) return args.m;
+  const auto [rows, columns] = activation_scale_shape(spec.output, args.m, spec.k);
+  const int bits = 8 * traits_of(spec.output).scale_bytes;
+  return resolve_strides({"scale_stride", "batch", {args.scale_stride, 0}, 1, rows, columns, bits}).row;
+}
+
+Region scales_of(const QuantizeOperands& operands) {
+  const int bits = 8 * traits_of(operands.output).scale_bytes;
+  if (!has_block_scales(operands.output)) return Region::of(operands.scales, bits, operands.m, {1, 0});
+  const auto [rows, columns] = activation_scale_shape(operands.output, operands.m, operands.k);
+  if (operands.scale_layout != ScaleLayout::kLinear)
+    return {operands.scales, scale_count(operands.scale_layout, rows, columns)};
+  return Region::of(operands.scales, bits, columns, {rows, operands.scale_stride});
 }
 
 }  // namespace
 
-QuantizeProblem::QuantizeProblem(const Fields& fields)
-    : spec_{.k = size_field(fields, "k", 1),
-            .input = word_field(fields, "input", Format::kBf16),
-            .output = word_field(fields, "output", Format::kFp8Row),
-            .scale_layout = word_field(fields, "scale_layout", ScaleLayout::kLinear),
-            .dynamic = fields.flag_or("dynamic", false)} {
-  check_addressable("a row", 1, 1, spec_.k);
-  check_quantize_formats(spec_);
-  refuse_idle_field(spec_.scale_layout != ScaleLayout::kLinear, spec_.output == Format::kNvfp4, "scale_layout",
-                    "nvfp4 output");
-  refuse_idle_field(spec_.dynamic, spec_.has_tensor_scale(), "dynamic",
-                    "fp8 and nvfp4 output, as the others' scales are always computed");
+Fields fields_of(const gemmsmith_quantize_problem& problem) {
+  Fields fields;
+  quantize_fields().read_c(&problem, fields);
+  return fields;
 }
 
+QuantizeProblem::QuantizeProblem(const Fields& fields) { quantize_fields().read(fields, spec_); }
+
 Fields QuantizeProblem::fields() const {
-  Fields fields = {
-      {"op", "quantize"}, {"k", spec_.k}, {"input", word_of(spec_.input)}, {"output", word_of(spec_.output)}};
-  if (spec_.output == Format::kNvfp4) fields.set("scale_layout", word_of(spec_.scale_layout));
-  if (spec_.has_tensor_scale()) fields.set("dynamic", spec_.dynamic);
+  Fields fields = {{"op", "quantize"}};
+  quantize_fields().write(spec_, fields);
   return fields;
+}
+
+Fields QuantizeProblem::key() const {
+  Fields key = {{"op", "quantize"}};
+  quantize_fields().write_key(spec_, key);
+  return key;
 }
 
 void QuantizeProblem::check_m(int64_t m) const {
@@ -79,14 +108,14 @@ Work QuantizeProblem::work(int64_t m) const {
 }
 
 Operation quantize_operation() {
-  return {"quantize", kQuantizeFieldHelp,
+  return {"quantize", quantize_fields().help(),
           [](const Fields& fields) -> std::unique_ptr<Problem> { return std::make_unique<QuantizeProblem>(fields); }};
 }
 
 QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_quantize_args& args) {
   check_pointer("x", args.x, bits_of(spec.input) / 8);
   check_pointer("out", args.out, 1);
-  if (spec.output != Format::kFp8) check_pointer("scales", args.scales, is_fp8(spec.output) ? sizeof(float) : 1);
+  if (spec.output != Format::kFp8) check_pointer("scales", args.scales, traits_of(spec.output).scale_bytes);
   check_unused("scales", args.scales != nullptr && spec.output == Format::kFp8, "fp8's one scale is \"tensor_scale\"");
   check_unused("tensor_scale", args.tensor_scale != nullptr && !spec.has_tensor_scale(), "only fp8 and nvfp4 have one");
   (spec.dynamic ? check_pointer : check_optional_pointer)("tensor_scale", args.tensor_scale, sizeof(float));
@@ -95,8 +124,6 @@ QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_qua
   };
   const int64_t x_stride = row_stride("x_stride", args.x_stride, spec.input);
   const int64_t out_stride = row_stride("out_stride", args.out_stride, spec.output);
-  check_apart("out", ByteRows::of(args.out, args.m, spec.k, out_stride, bits_of(spec.output)), "x",
-              ByteRows::of(args.x, args.m, spec.k, x_stride, bits_of(spec.input)));
   return {.batch = 1,
           .m = args.m,
           .k = spec.k,
@@ -111,6 +138,17 @@ QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_qua
           .input = spec.input,
           .output = spec.output,
           .scale_layout = spec.scale_layout};
+}
+
+void check_operands_apart(OverlapCheck& check, const QuantizeSpec& spec, const QuantizeOperands& operands) {
+  check.output("scales", scales_of(operands));
+  check.output("out", Region::of(operands.out, bits_of(spec.output), spec.k, {operands.m, operands.out_stride}));
+  if (spec.dynamic) {
+    check.output("tensor_scale", Region::array(operands.tensor_scale));
+  } else {
+    check.input("tensor_scale", Region::array(operands.tensor_scale));
+  }
+  check.input("x", Region::of(operands.x, bits_of(spec.input), spec.k, {operands.m, operands.x_stride}));
 }
 
 }  // namespace gs

@@ -4,6 +4,7 @@
 
 #include "gemmsmith/quantize.h"
 #include "kernels/args/quantize.h"
+#include "runtime/ops/common/overlap.h"
 #include "runtime/tactic/problem.h"
 
 namespace gs {
@@ -28,7 +29,7 @@ class QuantizeProblem final : public Problem {
   const QuantizeSpec& spec() const { return spec_; }
 
   Fields fields() const override;
-  Fields key() const override { return fields(); }
+  Fields key() const override;
   void check_m(int64_t m) const override;
   Work work(int64_t m) const override;
   Tactics tactics(const Target& target) const override;
@@ -40,7 +41,10 @@ class QuantizeProblem final : public Problem {
 
 Operation quantize_operation();
 
+Fields fields_of(const gemmsmith_quantize_problem& problem);
+
 // Validates one call and resolves its defaults. Allocates only to throw bad input.
 QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_quantize_args& args);
+void check_operands_apart(OverlapCheck& check, const QuantizeSpec& spec, const QuantizeOperands& operands);
 
 }  // namespace gs

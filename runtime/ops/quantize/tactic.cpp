@@ -1,4 +1,4 @@
-#include "runtime/ops/quantize/tactic.h"
+#include "runtime/ops/quantize/step.h"
 
 #include <algorithm>
 
@@ -14,7 +14,7 @@ class QuantizeTactic final : public Tactic {
   QuantizeTactic(const QuantizeProblem& problem, const DeviceDescription& device, const Kernel& kernel)
       : Tactic({.name = kernel.name, .kernels = {&kernel}}), problem_(problem), device_(device) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     const QuantizeSpec& spec = problem_.spec();
     QuantizeOperands shape = {};
     shape.batch = 1;
@@ -23,28 +23,18 @@ class QuantizeTactic final : public Tactic {
     shape.output = spec.output;
     shape.scale_layout = spec.scale_layout;
     Launch launch = quantize_launch(kernels()[0], shape, device_);
+    const auto pass_us = [&] { return 2 + floor_us(problem_.work(call.m), device_); };
+    const auto* operands = call.operands_as<QuantizeOperands>();
+    float* peaks = nullptr;
+    int32_t peak_count = 0;
     if (spec.dynamic) {
       launch.grid.x = std::min(launch.grid.x, Size(kMostPeaks));
-      plan.reserve(kMostPeaks * sizeof(float));
-      plan.add(launch);
+      peaks = workspace_at<float>(call.workspace, steps.reserve(kMostPeaks * sizeof(float)));
+      peak_count = static_cast<int32_t>(launch.grid.x.value());
+      steps.launch(launch, pass_us, [&] { return QuantizeArgs{*operands, peaks, peak_count, /*finds_peaks=*/1}; });
     }
-    plan.add(launch);
+    steps.launch(launch, pass_us, [&] { return QuantizeArgs{*operands, peaks, peak_count, /*finds_peaks=*/0}; });
     return Verdict::accept();
-  }
-
-  double estimate_us(int64_t m) const override {
-    return (problem_.spec().dynamic ? 2 : 1) * (2 + floor_us(problem_.work(m), device_));
-  }
-
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    QuantizeArgs args = {*static_cast<const QuantizeOperands*>(call.operands), nullptr, 0, 0};
-    if (problem_.spec().dynamic) {
-      const ApprovedLaunch& first = approved.launches().front();
-      args.peaks = reinterpret_cast<float*>(call.workspace);
-      args.peak_count = static_cast<int32_t>(first.grid()[0]);
-      device.launch(first, QuantizeArgs{args.operands, args.peaks, args.peak_count, 1}, call.queue);
-    }
-    device.launch(approved.launches().back(), args, call.queue);
   }
 
  private:
@@ -59,10 +49,11 @@ class HostQuantizeTactic final : public Tactic {
   explicit HostQuantizeTactic(const QuantizeSpec& spec)
       : Tactic({.name = "host_quantize", .backend = Backend::kHost}), spec_(spec) {}
 
-  Verdict plan(const Call& /*call*/, Plan& /*plan*/) const override { return Verdict::accept(); }
-  double estimate_us(int64_t m) const override { return 1 + 5e-3 * static_cast<double>(m * spec_.k); }
-  void execute(const Call& call, const ApprovedPlan& /*approved*/, Device& device) const override {
-    quantize_on_host(device, *static_cast<const QuantizeOperands*>(call.operands), spec_.dynamic);
+  Verdict list_steps(const Call& call, Steps& steps) const override {
+    steps.compute(
+        [&] { return 1 + 5e-3 * static_cast<double>(call.m * spec_.k); },
+        [&](Device& device) { quantize_on_host(device, *call.operands_as<QuantizeOperands>(), spec_.dynamic); });
+    return Verdict::accept();
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "runtime/tactic/m_range.h"
+#include "runtime/tactic/steps.h"
 #include "tests/support/test.h"
 
 namespace gs::test {
@@ -139,8 +140,9 @@ TEST_CASE("a block fits its kernel and the shared memory, static and dynamic tog
 
 TEST_CASE("workspace is held against the limit and against what was given", "[gate]") {
   Plan plan;
-  plan.reserve(1);
-  plan.reserve(44);
+  Steps steps = Steps::planning(plan, 300);
+  steps.reserve(1);
+  steps.reserve(44);
   ApprovedPlan approved;
   CHECK(gate(plan, h100_with({}), 300, approved));
   CHECK(approved.workspace_bytes() == 300);

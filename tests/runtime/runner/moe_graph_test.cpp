@@ -1,4 +1,4 @@
-#include "runtime/ops/moe/operands.h"
+#include "runtime/ops/moe/spec/operands.h"
 #include "tests/support/serving.h"
 
 namespace gs::test {

@@ -46,34 +46,35 @@ class ScriptedTactic final : public Tactic {
                                             : Identity{script.name, Backend::kRegistry, script.tier, {&kernel}}),
         script_(script) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     if (call.m < script_.m_min || call.m > script_.m_max) return Verdict::refuse("M={} is not its size", call.m);
     const auto* operands = static_cast<const ScriptedOperands*>(call.operands);
     if (script_.needs_alignment && operands != nullptr && !operands->aligned) return Verdict::refuse("x is unaligned");
-    plan.reserve(Size(call.m) * script_.workspace_per_row);
+    steps.reserve(Size(call.m) * script_.workspace_per_row);
+    if (script_.optional_workspace > 0 && steps.has_room_for(script_.optional_workspace, Limits(), true))
+      steps.reserve(script_.optional_workspace);
+    const auto cost = [&] { return script_.time_us; };
     if (kernels().empty()) {
-      plan.add_hidden_launches();
+      steps.call_library(cost, [&](Device& /*device*/) { record(call); });
     } else {
-      plan.add({.kernel = kernels().front(), .grid = {1, script_.grid_y}});
+      steps.launch({.kernel = kernels().front(), .grid = {1, script_.grid_y}}, cost, [&] { return record(call), 0; });
     }
     return Verdict::accept();
   }
-
-  double estimate_us(int64_t /*m*/) const override { return script_.time_us; }
 
   void prepare(Device& device, int64_t m_min, int64_t m_max) override {
     if (script_.prepare_throws) throw Error(*script_.prepare_throws, "it would not load");
     Tactic::prepare(device, m_min, m_max);
   }
 
-  void execute(const Call& call, const ApprovedPlan& /*approved*/, Device& /*device*/) const override {
+ private:
+  void record(const Call& call) const {
     if (script_.execute_throws) throw Error(*script_.execute_throws, "it would not launch");
     const auto& operands = *static_cast<const ScriptedOperands*>(call.operands);
     operands.served_by = this;
     operands.call = call;
   }
 
- private:
   const Script& script_;
 };
 

@@ -22,6 +22,7 @@ struct Script {
   int64_t m_max = Size::kOverflow;
   int64_t grid_y = 1;
   int64_t workspace_per_row = 0;
+  int64_t optional_workspace = 0;
   bool needs_alignment = false;
   std::optional<ErrorKind> prepare_throws = {};
   std::optional<ErrorKind> execute_throws = {};

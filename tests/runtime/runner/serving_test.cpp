@@ -114,6 +114,22 @@ TEST_CASE("one workspace bound serves every M at any alignment, and one byte sho
   CHECK(stage.log.count("1000 bytes of workspace against 999") == 1);
 }
 
+TEST_CASE("a tactic that adds in another order for lack of workspace is counted and logged", "[runner]") {
+  ScriptedRunner stage;
+  stage.cache_entry({1, 64}, "stream");
+  stage.settings.strict = GENERATE(false, true);
+  const auto op = stage.prepare(64, {{.name = "stream", .optional_workspace = 1000}});
+  alignas(256) static std::array<std::byte, 1000> memory;
+  CHECK(served(*op, 10, true, {memory.data(), 1000}) == "stream");
+  if (stage.settings.strict) {
+    CHECK_THROWS_WITH(served(*op, 10, true, {memory.data(), 999}), contains("strict") && contains("against 999"));
+    return;
+  }
+  for (int call = 0; call < 2; ++call) CHECK(served(*op, 10, true, {memory.data(), 999}) == "stream");
+  CHECK(stage.counts() == std::array<uint64_t, 3>{1, 0, 2});
+  CHECK(stage.log.count("another order of summation") == 1);
+}
+
 TEST_CASE("only the tactics that can add something are loaded", "[runner]") {
   ScriptedRunner stage;
   stage.prepare(1'000'000'000);

@@ -31,9 +31,10 @@ Verdict check_rows(const void* data, int64_t row_stride, int64_t batch_stride, F
 }
 
 Verdict check_formats(const GemmSpec& spec, const DeviceDescription& device) {
-  if (is_four_bit(spec.weights)) return Verdict::refuse("cuBLASLt has no counterpart of these 4-bit weights");
+  if (spec.product().main_loop == MainLoop::kDecoded)
+    return Verdict::refuse("cuBLASLt has no counterpart of these 4-bit weights");
   if (spec.weights != spec.activations) return Verdict::refuse("cuBLASLt needs both inputs in one format");
-  const bool fp8 = is_fp8(spec.weights);
+  const bool fp8 = spec.product().instruction == Element::kE4m3;
   if (spec.output != Format::kFp32 && !(fp8 ? is_16_bit(spec.output) : spec.output == spec.weights)) {
     return Verdict::refuse("cuBLASLt does not write this output format from these inputs");
   }

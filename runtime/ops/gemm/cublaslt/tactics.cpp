@@ -22,7 +22,7 @@ int64_t padded_scale_bytes(const GemmSpec& spec) {
   return round_up(Size(ceil_div(spec.n, 128)) * padded_scale_stride(spec) * 4, Plan::kWorkspaceAlignment).value();
 }
 
-void pad_weight_scales(const GemmSpec& spec, Matrix& weights, const Call& call, const Driver& api) {
+void pad_weight_scales(const GemmSpec& spec, Matrix& weights, void* padded, Stream stream, const Driver& api) {
   const int64_t stride = padded_scale_stride(spec);
   if (weights.scale_stride == stride && reinterpret_cast<uintptr_t>(weights.scales) % 16 == 0 &&
       stride == ceil_div(spec.k, 128)) {
@@ -33,12 +33,12 @@ void pad_weight_scales(const GemmSpec& spec, Matrix& weights, const Call& call, 
   copy.srcDevice = reinterpret_cast<CUdeviceptr>(weights.scales);
   copy.srcPitch = static_cast<size_t>(weights.scale_stride) * sizeof(float);
   copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
-  copy.dstDevice = reinterpret_cast<CUdeviceptr>(call.workspace);
+  copy.dstDevice = reinterpret_cast<CUdeviceptr>(padded);
   copy.dstPitch = static_cast<size_t>(stride) * sizeof(float);
   copy.WidthInBytes = static_cast<size_t>(ceil_div(spec.k, 128)) * sizeof(float);
   copy.Height = static_cast<size_t>(ceil_div(spec.n, 128));
-  api.check(api.cuMemcpy2DAsync(&copy, static_cast<CUstream>(call.queue.stream)), "padding block scales");
-  weights.scales = call.workspace;
+  api.check(api.cuMemcpy2DAsync(&copy, static_cast<CUstream>(stream)), "padding block scales");
+  weights.scales = padded;
 }
 
 // The M nearest to the end of a range that the library takes, or 0.
@@ -48,6 +48,12 @@ int64_t representative_m(const GemmSpec& spec, MRange range) {
   }
   return 0;
 }
+
+struct WorkspaceUse {
+  Size scales;  // offsets
+  Size library;
+  int64_t library_bytes = 0;
+};
 
 class LibraryTactic : public Tactic {
  public:
@@ -62,28 +68,20 @@ class LibraryTactic : public Tactic {
     }
   }
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     if (const Verdict verdict = check_spec(spec_, device_); !verdict) return verdict;
     if (const Verdict verdict = check_m(spec_, call.m); !verdict) return verdict;
     if (call.operands != nullptr) {
-      const Verdict verdict = check_operands(spec_, *static_cast<const GemmOperands*>(call.operands));
+      const Verdict verdict = check_operands(spec_, *call.operands_as<GemmOperands>());
       if (!verdict) return verdict;
     }
-    const int64_t scale_bytes = padded_scale_bytes(spec_);
-    plan.reserve(scale_bytes + (takes_workspace(call.workspace_bytes - scale_bytes) ? kLibraryWorkspaceBytes : 0));
-    plan.add_hidden_launches();
+    WorkspaceUse use;
+    use.scales = steps.reserve(padded_scale_bytes(spec_));
+    if (takes_workspace(call, steps)) use.library_bytes = kLibraryWorkspaceBytes;
+    use.library = steps.reserve(use.library_bytes);
+    steps.call_library([&] { return time_us(call.m); },
+                       [&](Device& device) { multiply(call, use, dynamic_cast<CudaDevice&>(device)); });
     return Verdict::accept();
-  }
-
-  double estimate_us(int64_t m) const override {
-    constexpr double kLaunchUs = 3;
-    const double weights =
-        static_cast<double>(spec_.batch) * static_cast<double>(spec_.n) * static_cast<double>(spec_.k);
-    const bool fp8 = is_fp8(spec_.weights);
-    const Work work = {.bytes = weights * (fp8 ? 1 : 2),
-                       .flops = 2 * weights * static_cast<double>(m),
-                       .rate_factor = fp8 ? 2.0 : 1.0};
-    return kLaunchUs + floor_us(work, device_);
   }
 
   void prepare(Device& device, int64_t m_min, int64_t m_max) override {
@@ -95,30 +93,41 @@ class LibraryTactic : public Tactic {
     choose({m_min, m_max});
   }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    auto& cuda = dynamic_cast<CudaDevice&>(device);
+ protected:
+  const GemmSpec& spec() const { return spec_; }
+  const Session& session() const { return *session_; }
+  const Limits& limits() const { return device_.limits; }
+
+ private:
+  double time_us(int64_t m) const {
+    constexpr double kLaunchUs = 3;
+    const double weights =
+        static_cast<double>(spec_.batch) * static_cast<double>(spec_.n) * static_cast<double>(spec_.k);
+    const Work work = {.bytes = weights * bits_of(spec_.weights) / 8,
+                       .flops = 2 * weights * static_cast<double>(m),
+                       .rate_factor = rate_factor(spec_.product())};
+    return kLaunchUs + floor_us(work, device_);
+  }
+
+  void multiply(const Call& call, const WorkspaceUse& use, CudaDevice& cuda) const {
     const ContextScope scope = cuda.bind();
-    cuda.check_stream(call.queue.stream);
-    const int64_t scale_bytes = padded_scale_bytes(spec_);
-    const int64_t library_bytes = approved.workspace_bytes() - scale_bytes;
-    const cublasLtMatmulAlgo_t& chosen = algorithm(call.m, library_bytes > 0);
-    GemmOperands operands = *static_cast<const GemmOperands*>(call.operands);
-    if (scale_bytes > 0) pad_weight_scales(spec_, operands.weights, call, cuda.api());
+    const Stream stream = call.queue.stream;
+    cuda.check_stream(stream);
+    const cublasLtMatmulAlgo_t& chosen = algorithm(call.m, use.library_bytes > 0);
+    GemmOperands operands = *call.operands_as<GemmOperands>();
+    if (padded_scale_bytes(spec_) > 0) {
+      pad_weight_scales(spec_, operands.weights, workspace_at<void>(call.workspace, use.scales), stream, cuda.api());
+    }
+    void* workspace = use.library_bytes > 0 ? workspace_at<void>(call.workspace, use.library) : nullptr;
     try {
-      Matmul(*session_, spec_, operands)
-          .run(chosen, library_bytes > 0 ? call.workspace + scale_bytes : nullptr, library_bytes, call.queue.stream);
+      Matmul(*session_, spec_, operands).run(chosen, workspace, use.library_bytes, stream);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kSystem) cuda.throw_if_lost();
       throw;
     }
   }
 
- protected:
-  const GemmSpec& spec() const { return spec_; }
-  const Session& session() const { return *session_; }
-
- private:
-  virtual bool takes_workspace(int64_t available_bytes) const = 0;
+  virtual bool takes_workspace(const Call& call, Steps& steps) const = 0;
   virtual void choose(MRange range) = 0;
   virtual const cublasLtMatmulAlgo_t& algorithm(int64_t m, bool has_workspace) const = 0;
 
@@ -137,9 +146,15 @@ class HeuristicTactic final : public LibraryTactic {
   struct Choices {
     cublasLtMatmulAlgo_t with_workspace;
     std::optional<cublasLtMatmulAlgo_t> without;
+    bool needs_workspace;
   };
 
-  bool takes_workspace(int64_t available_bytes) const override { return available_bytes >= kLibraryWorkspaceBytes; }
+  // A call lacks nothing if the first choice is known to need no workspace.
+  bool takes_workspace(const Call& call, Steps& steps) const override {
+    const auto found = by_m_max_.find(untuned_range(call.m).m_max);
+    const bool is_needed = found == by_m_max_.end() || found->second.needs_workspace;
+    return steps.has_room_for(kLibraryWorkspaceBytes, limits(), is_needed);
+  }
 
   void choose(MRange range) override {
     for (MRange part = untuned_range(range.m_min);; part = untuned_range(part.m_max + 1)) {
@@ -154,8 +169,9 @@ class HeuristicTactic final : public LibraryTactic {
     Matmul matmul(session(), spec(), operands);
     const auto best = matmul.suggest(1, kLibraryWorkspaceBytes);
     if (best.empty()) fail(ErrorKind::kUnsupported, "cuBLASLt has no algorithm for it");
-    const auto frugal = best.front().workspaceSize == 0 ? best : matmul.suggest(1, 0);
-    return {best.front().algo, frugal.empty() ? std::nullopt : std::optional(frugal.front().algo)};
+    const bool needs_workspace = best.front().workspaceSize > 0;
+    const auto frugal = needs_workspace ? matmul.suggest(1, 0) : best;
+    return {best.front().algo, frugal.empty() ? std::nullopt : std::optional(frugal.front().algo), needs_workspace};
   }
 
   const cublasLtMatmulAlgo_t& algorithm(int64_t m, bool has_workspace) const override {
@@ -175,7 +191,7 @@ class NamedTactic final : public LibraryTactic {
       : LibraryTactic(name.text(), spec, device), name_(name) {}
 
  private:
-  bool takes_workspace(int64_t /*available_bytes*/) const override { return name_.uses_workspace; }
+  bool takes_workspace(const Call& /*call*/, Steps& /*steps*/) const override { return name_.uses_workspace; }
 
   void choose(MRange range) override {
     algorithm_ = name_.restore(session(), data_type(spec().weights), data_type(spec().output));

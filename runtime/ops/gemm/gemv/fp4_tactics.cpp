@@ -57,7 +57,7 @@ class Fp4GemvTactic final : public Tactic {
         team_(static_cast<int>(variant.launch_knobs.integer("threadsPerRow"))),
         items_per_token_(ceil_div(units_.count(rows()), crew_threads() / team_)) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     if (call.m > kGemvMaxTokens) return Verdict::refuse("M is {}, but a GEMV takes at most {}", call.m, kGemvMaxTokens);
     if (spec_.k % step() != 0) return Verdict::refuse("K is {}, but this GEMV needs a multiple of {}", spec_.k, step());
     if (spec_.k > kFp4GemvLargestStride)
@@ -69,12 +69,15 @@ class Fp4GemvTactic final : public Tactic {
     if (call.operands != nullptr) {
       if (const Verdict verdict = check_operands(operands_of(call)); !verdict) return verdict;
     }
-    plan.add({.kernel = kernels()[0], .grid = {blocks(call.m)}, .block = {kGemvThreads}});
+    steps.launch(
+        {.kernel = kernels()[0], .grid = {blocks(call.m)}, .block = {kGemvThreads}}, [&] { return time_us(call.m); },
+        [&] { return arguments(call); });
     return Verdict::accept();
   }
 
+ private:
   // The slowest of memory, instruction issue and a thread's chain of waits, and a little of the other two.
-  double estimate_us(int64_t m) const override {
+  double time_us(int64_t m) const {
     constexpr double kStartUs = 2.5;
     constexpr double kWaitUs = 0.5;
     constexpr double kIssuedPerSmUs = 150e3;
@@ -95,27 +98,25 @@ class Fp4GemvTactic final : public Tactic {
     return kStartUs + slowest_us + 0.15 * (memory_us + issue_us + wait_us - slowest_us);
   }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
+  Fp4GemvArgs arguments(const Call& call) const {
     const GemmOperands& operands = operands_of(call);
     const Fp4Matrix weights = fp4_matrix_of(operands.weights);
     const uint32_t spread = 1U << units_.spread_log2;
-    const Fp4GemvArgs args{.weights = weights,
-                           .x = fp4_matrix_of(operands.x),
-                           .epilogue = operands.epilogue,
-                           .units = units_,
-                           .tokens = Divisor::of(call.m),
-                           .items_per_token = Divisor::of(items_per_token_),
-                           .items = static_cast<int32_t>(items(call.m).value()),
-                           .team_log2 = std::countr_zero(static_cast<unsigned>(team_)),
-                           .steps = static_cast<int32_t>(spec_.k / step()),
-                           .rounds = static_cast<int32_t>(rounds()),
-                           .between_codes = spread * weights.code_row,
-                           .between_scales = spread == 1 ? weights.scale_row : 4};
-    device.launch(approved.launches()[0], args, call.queue);
+    return {.weights = weights,
+            .x = fp4_matrix_of(operands.x),
+            .epilogue = operands.epilogue,
+            .units = units_,
+            .tokens = Divisor::of(call.m),
+            .items_per_token = Divisor::of(items_per_token_),
+            .items = static_cast<int32_t>(items(call.m).value()),
+            .team_log2 = std::countr_zero(static_cast<unsigned>(team_)),
+            .steps = static_cast<int32_t>(spec_.k / step()),
+            .rounds = static_cast<int32_t>(rounds()),
+            .between_codes = spread * weights.code_row,
+            .between_scales = spread == 1 ? weights.scale_row : 4};
   }
 
- private:
-  static const GemmOperands& operands_of(const Call& call) { return *static_cast<const GemmOperands*>(call.operands); }
+  static const GemmOperands& operands_of(const Call& call) { return *call.operands_as<GemmOperands>(); }
 
   int rows() const { return fp4_gemv_rows(load_bytes_); }
   int step() const { return 2 * load_bytes_; }

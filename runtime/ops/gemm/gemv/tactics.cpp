@@ -52,7 +52,7 @@ class GemvTactic : public Tactic {
         tiles_on_y_(variant.launch_knobs.text("gridOrder") == "n_on_y") {}
 
   // The grid is one block per tile and batch, never capped: whether it fits is the gate's to say.
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     if (call.m > kGemvMaxTokens) return Verdict::refuse("M is {}, but a GEMV takes at most {}", call.m, kGemvMaxTokens);
     if (spec_.k > kLargestK) return Verdict::refuse("K is {}, but a GEMV takes at most {}", spec_.k, kLargestK);
     if (spec_.k % traits_.k_multiple != 0) {
@@ -63,12 +63,15 @@ class GemvTactic : public Tactic {
       if (!aligned) return aligned;
     }
     const Extent grid = tiles_on_y_ ? Extent{spec_.batch, tiles()} : Extent{tiles(), spec_.batch};
-    plan.add({.kernel = kernels()[0], .grid = grid, .block = {kGemvThreads}});
+    steps.launch(
+        {.kernel = kernels()[0], .grid = grid, .block = {kGemvThreads}}, [&] { return time_us(call.m); },
+        [&] { return arguments(call); });
     return Verdict::accept();
   }
 
+ private:
   // The slowest of memory, instruction issue and a thread's chain of waits, and a little of the other two.
-  double estimate_us(int64_t m) const override {
+  double time_us(int64_t m) const {
     constexpr double kStartUs = 2.5;
     constexpr double kWaitUs = 0.6;
     constexpr double kIssuedPerSmUs = 150e3;
@@ -88,19 +91,17 @@ class GemvTactic : public Tactic {
     return tiles_on_y_ ? 1.01 * estimate : estimate;  // neighbouring blocks no longer share an x
   }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    const GemvArgs args{.operands = operands_of(call),
-                        .units = units_,
-                        .unit_count = units_.count(kGemvTeamRows),
-                        .teams_log2 = std::countr_zero(static_cast<uint64_t>(teams_)),
-                        .tiles_on_y = tiles_on_y_ ? 1 : 0};
-    device.launch(approved.launches()[0], args, call.queue);
+  GemvArgs arguments(const Call& call) const {
+    return {.operands = operands_of(call),
+            .units = units_,
+            .unit_count = units_.count(kGemvTeamRows),
+            .teams_log2 = std::countr_zero(static_cast<uint64_t>(teams_)),
+            .tiles_on_y = tiles_on_y_ ? 1 : 0};
   }
 
- private:
   static constexpr int64_t kLargestK = int64_t{1} << 30;  // positions along K are 32-bit
 
-  static const GemmOperands& operands_of(const Call& call) { return *static_cast<const GemmOperands*>(call.operands); }
+  static const GemmOperands& operands_of(const Call& call) { return *call.operands_as<GemmOperands>(); }
 
   // A ragged N leaves a few packed units half empty; the last block takes those on.
   int64_t tiles() const {

@@ -14,26 +14,24 @@ class GenericGemmTactic : public Tactic {
   GenericGemmTactic(const GemmSpec& spec, const DeviceDescription& device, const Kernel& kernel)
       : Tactic({.name = kernel.name, .tier = Tier::kGeneric, .kernels = {&kernel}}), spec_(spec), device_(device) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     const int threads = threads_within_limits(kGenericThreads, kWarpSize, device_.limits);
     const Size wanted = std::min(ceil_div(tiles(call.m), threads / kWarpSize), Size(device_.sm_count) * kBlocksPerSm);
-    plan.add({.kernel = kernels()[0], .grid = {capped_grid(wanted, threads, device_.limits)}, .block = {threads}});
+    steps.launch(
+        {.kernel = kernels()[0], .grid = {capped_grid(wanted, threads, device_.limits)}, .block = {threads}},
+        [&] { return time_us(call.m); }, [&] { return *call.operands_as<GemmOperands>(); });
     return Verdict::accept();
   }
 
+ private:
   // A warp waits for memory in every step of 32 along K, and once per row unless both operands are 16-bit.
-  double estimate_us(int64_t m) const override {
+  double time_us(int64_t m) const {
     const double step_us = is_16_bit(spec_.weights) ? 0.6 : 3;
     const double resident_warps = 16.0 * device_.sm_count;
     const double waves = std::max(1.0, static_cast<double>(tiles(m).value()) / resident_warps);
     return 4 + waves * static_cast<double>(ceil_div(spec_.k, kWarpSize) + 2) * step_us;
   }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    device.launch(approved.launches()[0], *static_cast<const GemmOperands*>(call.operands), call.queue);
-  }
-
- private:
   static constexpr int kBlocksPerSm = 64;  // many waves, so that the last matters little
 
   Size tiles(int64_t m) const {

@@ -21,16 +21,20 @@ class HostGemmTactic final : public Tactic {
         row_blocks_(ceil_div(RowOrder::of(spec.n, spec.nonlinearity, spec.gate_order).tile_rows(), blocking.rows)),
         threads_(std::max(target.device.sm_count, 1)) {}
 
-  Verdict plan(const Call& /*call*/, Plan& /*plan*/) const override { return Verdict::accept(); }
+  Verdict list_steps(const Call& call, Steps& steps) const override {
+    steps.compute([&] { return time_us(call.m); }, [&](Device& device) { multiply(call, device); });
+    return Verdict::accept();
+  }
 
-  double estimate_us(int64_t m) const override {
+ private:
+  double time_us(int64_t m) const {
     const auto tokens = static_cast<double>(std::min<int64_t>(m, blocking_.tokens));
     return static_cast<double>(ceil_div(task_count(m), threads_)) *
            estimate_host_tile_us(spec_.activations, spec_.weights, spec_.k, tokens, blocking_.rows);
   }
 
-  void execute(const Call& call, const ApprovedPlan& /*approved*/, Device& device) const override {
-    const auto& operands = *static_cast<const GemmOperands*>(call.operands);
+  void multiply(const Call& call, Device& device) const {
+    const auto& operands = *call.operands_as<GemmOperands>();
     const int64_t token_blocks = ceil_div(call.m, blocking_.tokens);
     device.parallel_for(task_count(call.m), [&](int64_t index) {
       const int64_t batch = index / token_blocks / row_blocks_;
@@ -47,7 +51,6 @@ class HostGemmTactic final : public Tactic {
     });
   }
 
- private:
   int64_t task_count(int64_t m) const { return spec_.batch * row_blocks_ * ceil_div(m, blocking_.tokens); }
 
   GemmSpec spec_;

@@ -3,12 +3,13 @@
 #include <array>
 #include <cstring>
 
+#include <utility>
 #include "kernels/pack/pack_job.h"
 #include "runtime/base/error.h"
 #include "runtime/device/auxiliary.h"
 #include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/common/words.h"
-#include "runtime/ops/gemm/spec/operands.h"
+#include "runtime/ops/gemm/spec/memory.h"
 
 namespace gs {
 namespace {
@@ -18,7 +19,7 @@ constexpr std::array<std::string_view, 5> kPackSourceNames = {"plain", "compress
 
 void check_int4_source(const GemmSpec& spec, const gemmsmith_pack_args& args, PackSource source,
                        std::string_view source_name) {
-  const bool is_transposed = source >= PackSource::kGptq;
+  const bool is_transposed = source != PackSource::kPlain && source != PackSource::kCompressedTensors;
   Fields given;
   set_word_if_given<Format>(given, "scale_format", args.scale_format);
   const Format scales = word_field(given, "scale_format", is_transposed ? Format::kFp16 : spec.activations);
@@ -37,13 +38,24 @@ void check_int4_source(const GemmSpec& spec, const gemmsmith_pack_args& args, Pa
   if (spec.k > 0) check_pointer("zeros", args.zeros, 1);
 }
 
+// `zero_batch_bytes` is 0 for zero points that are laid out as the scales.
+void check_source_apart(const GemmSpec& spec, const gemmsmith_pack_args& args, Matrix source, int64_t zero_batch_bytes,
+                        const void* packed) {
+  OverlapCheck check;
+  check.output("status", Region::array(args.status));
+  check.output("packed", {packed, packed_bytes(spec)});
+  if (zero_batch_bytes > 0) check.input("zeros", {std::exchange(source.zeros, nullptr), spec.batch * zero_batch_bytes});
+  check_weights_apart(check, spec, source, kPackNames);
+  check.input("group_index", Region::array(args.group_index, spec.k));
+}
+
 PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void* packed) {
   if (packed_bytes(spec) > 0) check_pointer("packed", packed, 16);
   int source_index = 0;
   std::memcpy(&source_index, &args.source, sizeof source_index);
   const std::string source_name = word_at(kPackSourceNames, source_index, "source");
   const auto source = static_cast<PackSource>(source_index);
-  if (spec.weights == Format::kInt4) {
+  if (has_groups(spec.weights)) {
     check_int4_source(spec, args, source, source_name);
   } else {
     constexpr const char* kIsFp4 = "it is for int4, and these weights are FP4";
@@ -62,10 +74,10 @@ PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void*
   given.batch_stride = args.code_batch_stride;
   given.scale_stride = args.scale_stride;
   const Matrix matrix = plain_weights(spec, given, kPackNames);
-  check_apart("packed", memory_of(spec, packed_weights(spec, packed), spec.n), "codes",
-              memory_of(spec, matrix, spec.n));
+  const int64_t zero_batch_bytes = ceil_div(spec.n, 8) * matrix.scale_stride * 4;
+  check_source_apart(spec, args, matrix, source == PackSource::kPlain ? 0 : zero_batch_bytes, packed);
   return {.layout = packed_layout_of(spec),
-          .weights = {matrix, source, spec.n, ceil_div(spec.n, 8) * matrix.scale_stride * 4},
+          .weights = {matrix, source, spec.n, zero_batch_bytes},
           .group_index = args.group_index,
           .batch = spec.batch,
           .packed = static_cast<uint8_t*>(packed),

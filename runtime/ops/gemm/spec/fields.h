@@ -15,7 +15,7 @@ std::span<const FieldHelp> gemm_field_help();
 Fields fields_of(const gemmsmith_gemm_problem& problem);
 
 // Throws bad input or, with the nearest supported combination, unsupported.
-GemmSpec gemm_spec_of(const Fields& fields);
+GemmSpec gemm_spec_of(Fields fields);
 
 // Every field that applies to this problem, and those of them that make its cache key.
 Fields fields_of(const GemmSpec& spec);

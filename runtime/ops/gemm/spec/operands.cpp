@@ -11,8 +11,6 @@ namespace gs {
 namespace {
 
 constexpr MatrixNames kActivationNames = {"x", "x_scales", "", "x_stride", "x_batch_stride", "x_scale_stride"};
-constexpr MatrixNames kWeightNames = {"weights",       "weight_scales",       "weight_zeros",
-                                      "weight_stride", "weight_batch_stride", "weight_scale_stride"};
 
 int element_alignment(Format format) { return std::max(bits_of(format) / 8, 1); }
 
@@ -34,14 +32,15 @@ void resolve_values(const GemmSpec& spec, int64_t rows, Format format, const Mat
                                            bits_of(format)});
   matrix.row_stride = strides.row;
   matrix.batch_stride = strides.batch;
-  if (matrix.format > Format::kFp8) return;
+  if (has_block_scales(format)) return;
   check_unused(names.scale_stride, matrix.scale_stride != 0, "this format has no block scales");
-  check_unused(names.scales, matrix.scales != nullptr && is_16_bit(format), "16-bit values have no scales");
+  check_unused(names.scales, matrix.scales != nullptr && is_unscaled(format), "16-bit values have no scales");
   matrix.scales = nullptr;
 }
 
-void resolve_block_scales(const GemmSpec& spec, int64_t rows, int64_t columns, int bytes, const MatrixNames& names,
-                          Matrix& matrix) {
+void resolve_block_scales(const GemmSpec& spec, ScaleShape shape, const MatrixNames& names, Matrix& matrix) {
+  const auto [rows, columns] = shape;
+  const int bytes = traits_of(matrix.format).scale_bytes;
   check_read_along_k(spec, names.scales, matrix.scales, bytes);
   check_unused(names.scale_stride, matrix.scale_stride != 0 && matrix.scale_layout != ScaleLayout::kLinear,
                "tiled scales have no row stride");
@@ -61,12 +60,9 @@ Matrix resolved_activations(const GemmSpec& spec, const gemmsmith_gemm_args& arg
   x.scale_stride = args.x_scale_stride;
   x.scale_layout = spec.x_scale_layout;
   resolve_values(spec, args.m, spec.activations, kActivationNames, x);
-  if (x.format == Format::kFp8Block) {
-    x.group_size = 128;
-    resolve_block_scales(spec, ceil_div(spec.k, 128), args.m, sizeof(float), kActivationNames, x);
-  } else if (x.format == Format::kNvfp4) {
-    x.group_size = 16;
-    resolve_block_scales(spec, args.m, spec.k / 16, 1, kActivationNames, x);
+  if (has_block_scales(x.format)) {
+    x.group_size = traits_of(x.format).block;
+    resolve_block_scales(spec, activation_scale_shape(x.format, args.m, spec.k), kActivationNames, x);
   }
   return x;
 }
@@ -101,12 +97,13 @@ struct NamedScales {
 
 // A side's FP8 scales and its optional ones have the same place in the epilogue.
 Factors side_factors(Format format, NamedScales own, NamedScales optional, int64_t count) {
+  const Scaling scaling = traits_of(format).scaling;
   const NamedScales& used = has_epilogue_scales(format) ? own : optional;
   check_unused(optional.name, has_epilogue_scales(format) && optional.values != nullptr,
                "fp8 and fp8_row have scales of their own; multiply it into those of fp8_row");
-  (format == Format::kFp8Row ? check_pointer : check_optional_pointer)(used.name, used.values, sizeof(float));
+  (scaling == Scaling::kRow ? check_pointer : check_optional_pointer)(used.name, used.values, sizeof(float));
   const auto* values = static_cast<const float*>(used.values);
-  return format == Format::kFp8 || values == nullptr ? Factors{values, 0, 0} : Factors{values, count, 1};
+  return scaling == Scaling::kTensor || values == nullptr ? Factors{values, 0, 0} : Factors{values, count, 1};
 }
 
 void resolve_bias(const GemmSpec& spec, const gemmsmith_gemm_args& args, Epilogue& epilogue) {
@@ -162,31 +159,7 @@ Epilogue resolved_epilogue(const GemmSpec& spec, const gemmsmith_gemm_args& args
   return epilogue;
 }
 
-// A batch whose parts do not follow each other is represented by its first.
-ByteRows batch_rows(const void* data, Format format, int64_t batch, int64_t rows, int64_t columns, Strides strides) {
-  return ByteRows::of(data, strides.batch == rows * strides.row ? batch * rows : rows, columns, strides.row,
-                      bits_of(format));
-}
-
 }  // namespace
-
-ByteRows memory_of(const GemmSpec& spec, const Matrix& matrix, int64_t rows) {
-  if (matrix.layout == Layout::kPacked)
-    return {reinterpret_cast<uintptr_t>(matrix.data), spec.batch * matrix.batch_stride};
-  return batch_rows(matrix.data, matrix.format, spec.batch, rows, spec.k, {matrix.row_stride, matrix.batch_stride});
-}
-
-void check_output_apart(const GemmSpec& spec, const GemmOperands& operands, const OperandSizes& sizes) {
-  const Epilogue& epilogue = operands.epilogue;
-  const ByteRows out = batch_rows(epilogue.out, spec.output, spec.batch, operands.m, sizes.out_width,
-                                  {epilogue.out_stride, epilogue.out_batch_stride});
-  check_apart("out", out, "x", memory_of(spec, operands.x, sizes.x_rows));
-  check_apart("out", out, "weights", memory_of(spec, operands.weights, spec.n));
-  if (spec.bias != Bias::kElement || epilogue.bias == epilogue.out) return;
-  check_apart("out", out, "bias",
-              batch_rows(epilogue.bias, spec.bias_format, spec.batch, sizes.bias_rows, spec.n,
-                         {epilogue.bias_token_stride, epilogue.bias_batch_stride}));
-}
 
 Matrix plain_weights(const GemmSpec& spec, const Matrix& given, const MatrixNames& names) {
   Matrix weights = given;
@@ -195,12 +168,7 @@ Matrix plain_weights(const GemmSpec& spec, const Matrix& given, const MatrixName
   weights.has_zero_points = spec.zero_points ? 1 : 0;
   resolve_values(spec, spec.n, spec.weights, names, weights);
   if (spec.zero_points) check_read_along_k(spec, names.zeros, weights.zeros, 1);
-  if (spec.weights == Format::kFp8Block) {
-    resolve_block_scales(spec, ceil_div(spec.n, 128), ceil_div(spec.k, 128), sizeof(float), names, weights);
-  } else if (is_four_bit(spec.weights)) {
-    const int scale_bytes = spec.weights == Format::kInt4 ? 2 : 1;
-    resolve_block_scales(spec, spec.n, ceil_div(spec.k, weights.group_size), scale_bytes, names, weights);
-  }
+  if (has_block_scales(spec.weights)) resolve_block_scales(spec, weight_scale_shape(spec), names, weights);
   return weights;
 }
 
@@ -228,8 +196,8 @@ Epilogue bare_epilogue(const GemmSpec& spec) {
 }
 
 GemmOperands gemm_operands(const GemmSpec& spec, const gemmsmith_gemm_args& args) {
-  if (spec.output == Format::kNvfp4) check_pointer("out_scales", args.out_scales, 1);
-  check_unused("out_scales", args.out_scales != nullptr && spec.output != Format::kNvfp4,
+  if (has_block_scales(spec.output)) check_pointer("out_scales", args.out_scales, 1);
+  check_unused("out_scales", args.out_scales != nullptr && !has_block_scales(spec.output),
                "only nvfp4 output has block scales; the factor for any output is \"out_scale\"");
   return {.m = args.m,
           .n = spec.n,

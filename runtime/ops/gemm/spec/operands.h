@@ -12,18 +12,6 @@ namespace gs {
 // Allocates only to throw bad input.
 GemmOperands gemm_operands(const GemmSpec& spec, const gemmsmith_gemm_args& args);
 
-// Of x or the weights, without their scales.
-ByteRows memory_of(const GemmSpec& spec, const Matrix& matrix, int64_t rows);
-
-// What a grouped product does not take from its dense one.
-struct OperandSizes {
-  int64_t x_rows;
-  int64_t bias_rows;
-  int64_t out_width;
-};
-
-void check_output_apart(const GemmSpec& spec, const GemmOperands& operands, const OperandSizes& sizes);
-
 // What a caller names a plain matrix's arguments, for messages.
 struct MatrixNames {
   const char* data;
@@ -33,6 +21,9 @@ struct MatrixNames {
   const char* batch_stride;
   const char* scale_stride;
 };
+
+constexpr MatrixNames kWeightNames = {"weights",       "weight_scales",       "weight_zeros",
+                                      "weight_stride", "weight_batch_stride", "weight_scale_stride"};
 
 // `given` has the caller's pointers and strides. Returns them checked, with the rest filled in.
 Matrix plain_weights(const GemmSpec& spec, const Matrix& given, const MatrixNames& names);

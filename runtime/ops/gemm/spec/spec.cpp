@@ -3,26 +3,18 @@
 #include <algorithm>
 
 #include "runtime/base/checked.h"
-#include "runtime/base/error.h"
 
 namespace gs {
 
 int64_t block_length(const GemmSpec& spec) {
-  switch (spec.weights) {
-    case Format::kFp8Block: return 128;
-    case Format::kNvfp4: return 16;
-    case Format::kMxfp4: return 32;
-    case Format::kInt4:
-      return spec.group_size > 0 ? spec.group_size : round_up(std::max<int64_t>(spec.k, 1), 64).value();
-    default: return 0;
-  }
+  if (!has_groups(spec.weights)) return traits_of(spec.weights).block;
+  return spec.group_size > 0 ? spec.group_size : round_up(std::max<int64_t>(spec.k, 1), 64).value();
 }
 
-void check_addressable(const char* what, int64_t batch, int64_t rows, int64_t columns) {
-  const auto padded = [](int64_t extent) { return round_up(std::max<int64_t>(extent, 1), 256); };
-  if ((padded(rows) * padded(columns) * batch * sizeof(float)).overflowed()) {
-    bad_input("the size of {} ({} x {} x {}) overflows 64 bits", what, batch, rows, columns);
-  }
+ScaleShape weight_scale_shape(const GemmSpec& spec) {
+  const int64_t block = block_length(spec);
+  const bool is_square = traits_of(spec.weights).scaling == Scaling::kBlock;
+  return {is_square ? ceil_div(spec.n, block) : spec.n, ceil_div(spec.k, block)};
 }
 
 }  // namespace gs

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "kernels/args/formats.h"
+#include "runtime/ops/common/formats.h"
 
 namespace gs {
 
@@ -32,16 +32,12 @@ struct GemmSpec {
   bool constant_weights = false;
 
   int64_t out_width() const { return is_gated(nonlinearity) ? n / 2 : n; }
+  const ProductTraits& product() const { return *find_product(weights, activations); }
 };
-
-// FP8 without blocks: its scales do not vary along K.
-inline bool has_epilogue_scales(Format format) { return format == Format::kFp8 || format == Format::kFp8Row; }
 
 // The weights along K that share a scale, or 0 without block scales. For whole rows, K rounded up to a packed block.
 int64_t block_length(const GemmSpec& spec);
 
-// Throws bad input unless [batch][rows][columns], padded to any tile and held in FP32, has under 2^63 bytes. After
-// this check, plain 64-bit arithmetic on those sizes is safe.
-void check_addressable(const char* what, int64_t batch, int64_t rows, int64_t columns);
+ScaleShape weight_scale_shape(const GemmSpec& spec);
 
 }  // namespace gs

@@ -34,7 +34,7 @@ class TensorCoreTactic final : public Tactic {
     tile_.multicast = multicast_from(shape, variant.launch_knobs);
   }
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     if (spec_.batch_invariant &&
         (tile_.split_k > 1 || tile_.shape.k_slices > 1 || scheduler_ == TileScheduler::kStreamK)) {
       return Verdict::refuse("it splits K, which a batch-invariant product may not");
@@ -42,47 +42,49 @@ class TensorCoreTactic final : public Tactic {
     if (const int64_t most = kMostNarrowTokenTiles * tile_.shape.tokens(); tile_.shape.tokens() < 64 && call.m > most) {
       return Verdict::refuse("a tile of {} tokens serves M up to {}, not {}", tile_.shape.tokens(), most, call.m);
     }
-    const auto* operands = static_cast<const GemmOperands*>(call.operands);
+    const auto* operands = call.operands_as<GemmOperands>();
     if (const Verdict verdict = check_tile_operands(tile_, spec_, call.m, operands); !verdict) return verdict;
-    const DenseGrid grid = grid_for(call.m, call.workspace_bytes);
+    const DenseGrid grid = grid_for(call.m, steps);
     if (grid.tiles > kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1)) {
       return Verdict::refuse("{} tiles are more than its 32-bit indices count", grid.tiles.value());
     }
-    if (grid.workspace_bytes > 0) plan.reserve(grid.workspace_bytes);
-    if (grid.stream_tiles > 0) plan.add({.kernel = kernels().back(), .block = {.x = kernels().back()->threads}});
-    plan.add(tile_.launch(launched_clusters(grid)));
+    std::byte* workspace = workspace_at<std::byte>(call.workspace, steps.reserve(grid.workspace_bytes));
+    if (grid.stream_tiles > 0) {
+      steps.launch({.kernel = kernels().back(), .block = {.x = kernels().back()->threads}}, costs_nothing, [&] {
+        return ClearCountersArgs{reinterpret_cast<uint32_t*>(workspace), static_cast<int32_t>(grid.counters)};
+      });
+    }
+    steps.launch(
+        tile_.launch(launched_clusters(grid)), [&] { return time_us(grid, call.m); },
+        [&] { return arguments(*operands, grid, call.m, workspace); });
     return Verdict::accept();
   }
 
-  double estimate_us(int64_t m) const override {
-    const DenseGrid grid = grid_for(m, device_.limits.workspace_bytes);
+ private:
+  // Short of workspace, Stream-K becomes a cluster per tile.
+  DenseGrid grid_for(int64_t m, Steps& steps) const {
+    DenseGrid grid = DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count);
+    if (grid.workspace_bytes == 0 || steps.has_room_for(grid.workspace_bytes, device_.limits, grid.stream_tiles > 0))
+      return grid;
+    return DenseGrid::of(tile_, TileScheduler::kStatic, m, spec_.batch, device_.sm_count);
+  }
+
+  double time_us(const DenseGrid& grid, int64_t m) const {
     const bool piles_up = has_room_for_successor(grid) && launched_clusters(grid) == grid.clusters;
     return estimate_dense_us(tile_, grid, {m, spec_.batch, piles_up}, device_);
   }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    const DenseGrid grid = grid_for(call.m, call.workspace_bytes);
+  DenseArgs arguments(const GemmOperands& operands, const DenseGrid& grid, int64_t m, std::byte* workspace) const {
     DenseArgs args = {};
-    fill_tile_args(tile_, *static_cast<const GemmOperands*>(call.operands),
+    fill_tile_args(tile_, operands,
                    {.token_batches = spec_.batch,
                     .tokens_fill_tiles = true,
                     .reads_weights_once = grid.token_tiles == 1,
                     .constant_weights = spec_.constant_weights},
                    args.core);
     args.core.release_after_wait = triggers_after_wait_;
-    args.schedule = grid.schedule(tile_, order_, call.m, call.workspace);
-    const auto launches = approved.launches();
-    if (grid.stream_tiles > 0) {
-      const ClearCountersArgs clear = {args.schedule.stream_k.arrivals, static_cast<int32_t>(grid.counters)};
-      device.launch(launches.front(), clear, call.queue);
-    }
-    device.launch(launches.back(), args, call.queue);
-  }
-
- private:
-  DenseGrid grid_for(int64_t m, int64_t workspace_bytes) const {
-    return DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count,
-                         std::min(workspace_bytes, device_.limits.workspace_bytes));
+    args.schedule = grid.schedule(tile_, order_, m, workspace);
+    return args;
   }
 
   bool has_room_for_successor(const DenseGrid& grid) const {

@@ -23,8 +23,7 @@ void share_last_wave(DenseGrid& grid, const TileKernel& tile, int64_t resident_c
 
 }  // namespace
 
-DenseGrid DenseGrid::of(const TileKernel& tile, TileScheduler scheduler, int64_t m, int64_t batch, int sm_count,
-                        int64_t workspace_bytes) {
+DenseGrid DenseGrid::of(const TileKernel& tile, TileScheduler scheduler, int64_t m, int64_t batch, int sm_count) {
   DenseGrid grid;
   grid.row_tiles = ceil_div(tile.row_tiles(), tile.multicast == Multicast::kTokens ? 2 : 1);
   grid.token_tiles = ceil_div(ceil_div(m, tile.shape.tokens()), tile.multicast == Multicast::kWeights ? 2 : 1);
@@ -37,11 +36,10 @@ DenseGrid DenseGrid::of(const TileKernel& tile, TileScheduler scheduler, int64_t
   const int64_t slots = 2 * resident_clusters * tile.cluster_size();
   const int64_t counters = slots * tile.shape.row_groups();
   const int64_t partials_offset = round_up(4 * counters, Plan::kWorkspaceAlignment).value();
-  const int64_t needed_bytes = partials_offset + slots * tile.shape.sum_bytes();
-  if (tile.k_steps() == 0 || slots * tile.k_steps() > kMostStreamSteps || needed_bytes > workspace_bytes) return grid;
+  if (tile.k_steps() == 0 || slots * tile.k_steps() > kMostStreamSteps) return grid;
   grid.counters = counters;
   grid.partials_offset = partials_offset;
-  grid.workspace_bytes = needed_bytes;
+  grid.workspace_bytes = partials_offset + slots * tile.shape.sum_bytes();
   share_last_wave(grid, tile, resident_clusters);
   return grid;
 }

@@ -23,9 +23,8 @@ struct DenseGrid {
   int64_t workspace_bytes = 0;
   int64_t partials_offset = 0;
 
-  // Short of workspace, or with K = 0, Stream-K becomes a cluster per tile.
-  static DenseGrid of(const TileKernel& tile, TileScheduler scheduler, int64_t m, int64_t batch, int sm_count,
-                      int64_t workspace_bytes);
+  // With K = 0, Stream-K becomes a cluster per tile.
+  static DenseGrid of(const TileKernel& tile, TileScheduler scheduler, int64_t m, int64_t batch, int sm_count);
 
   // Once the tiles are known to fit 31 bits.
   DenseSchedule schedule(const TileKernel& tile, TileOrder order, int64_t m, std::byte* workspace) const;

@@ -15,18 +15,24 @@ class PlainProduct final : public ProductStep {
   PlainProduct(Identity identity, const GroupedSpec& spec, const DeviceDescription& device)
       : ProductStep(std::move(identity)), spec_(spec), device_(device) {}
 
-  Verdict plan(const ProductCall& call, Plan& plan) const override {
-    if (device_.is_host()) return Verdict::accept();
+  Verdict list_steps(const ProductCall& call, Steps& steps) const override {
     constexpr int kBlocksPerSm = 64;
     const int threads = threads_within_limits(kGenericThreads, kWarpSize, device_.limits);
     const Size items = Size(most_tiles(call.m * spec_.traffic.top_k, spec_.dense.batch, kGenericTileTokens)) *
                        generic_tile_columns(spec_.dense.n);
     const Size blocks = std::min(ceil_div(items, threads / kWarpSize), Size(device_.sm_count) * kBlocksPerSm);
-    plan.add({.kernel = identity().kernel, .grid = {capped_grid(blocks, threads, device_.limits)}, .block = {threads}});
+    const Launch launch = {
+        .kernel = identity().kernel, .grid = {capped_grid(blocks, threads, device_.limits)}, .block = {threads}};
+    steps.launch_or_compute(
+        device_, launch, [&] { return time_us(call.m); },
+        [&] {
+          return GenericGroupedArgs{*call.product, call.schedule.map};
+        });
     return Verdict::accept();
   }
 
-  double estimate_us(int64_t m) const override {
+ private:
+  double time_us(int64_t m) const {
     const GemmSpec& dense = spec_.dense;
     const int rows = std::max(identity().tile_rows, 16);
     const double tiles = spec_.traffic.tiles(m, identity().tile_rows);
@@ -39,11 +45,6 @@ class PlainProduct final : public ProductStep {
     return 4 + std::max(waves, 1.0) * static_cast<double>(ceil_div(dense.k, kWarpSize) + 2) * step_us;
   }
 
-  void run(const ProductCall& call, StepRunner& steps) const override {
-    steps.run(GenericGroupedArgs{*call.product, call.schedule.map});
-  }
-
- private:
   GroupedSpec spec_;
   const DeviceDescription& device_;
 };

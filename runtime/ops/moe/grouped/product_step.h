@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/args/grouped_tiles.h"
-#include "runtime/ops/moe/specs.h"
-#include "runtime/ops/moe/steps.h"
+#include "runtime/ops/moe/spec/specs.h"
+#include "runtime/ops/moe/steps/small_kernels.h"
 #include "runtime/tactic/problem.h"
 
 namespace gs {
@@ -47,9 +47,7 @@ class ProductStep {
   const Identity& identity() const { return identity_; }
 
   // As Tactic's.
-  virtual Verdict plan(const ProductCall& call, Plan& plan) const = 0;
-  virtual double estimate_us(int64_t m) const = 0;
-  virtual void run(const ProductCall& call, StepRunner& steps) const = 0;
+  virtual Verdict list_steps(const ProductCall& call, Steps& steps) const = 0;
 
  private:
   Identity identity_;

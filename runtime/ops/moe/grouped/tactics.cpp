@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "runtime/ops/moe/grouped/product_step.h"
-#include "runtime/ops/moe/operands.h"
-#include "runtime/ops/moe/problems.h"
+#include "runtime/ops/moe/grouped/tactics.h"
+#include "runtime/ops/moe/spec/operands.h"
 
 namespace gs {
 namespace {
@@ -14,63 +14,65 @@ Tactic::Identity grouped_identity(const ProductStep::Identity& product, const Ta
   return identity;
 }
 
-// The workspace holds the work counters, then the tile map.
 class GroupedTactic final : public Tactic {
  public:
   GroupedTactic(std::shared_ptr<const ProductStep> product, const GroupedSpec& spec, const Target& target)
       : Tactic(grouped_identity(product->identity(), target)),
         product_(std::move(product)),
+        tile_map_(target.catalog.find("tile_map")),
         experts_(spec.dense.batch),
         device_(target.device) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
-    const auto* operands = static_cast<const GroupedOperands*>(call.operands);
-    plan.reserve(kMapOffset + Size(tiles(call.m)) * sizeof(Band));
-    if (!device_.is_host()) plan.add(tile_map_launch(kernels().back(), call.m, experts_, device_));
-    return product_->plan({.m = call.m, .product = operands != nullptr ? &operands->product : nullptr}, plan);
-  }
+  Verdict list_steps(const Call& call, Steps& steps) const override {
+    constexpr double kTileMapUs = 2;
+    const auto* operands = call.operands_as<GroupedOperands>();
+    const int tile_rows = product_->identity().tile_rows;
+    const int64_t tiles = most_tiles(call.m, experts_, tile_rows);
+    auto* work_counters = workspace_at<uint32_t>(call.workspace, steps.reserve(kWorkCounters * sizeof(uint32_t)));
+    const TileMap map = {workspace_at<Band>(call.workspace, steps.reserve(Size(tiles) * sizeof(Band))),
+                         static_cast<int32_t>(tiles), tile_rows};
 
-  double estimate_us(int64_t m) const override { return 2 + product_->estimate_us(m); }
-
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    const auto& operands = *static_cast<const GroupedOperands*>(call.operands);
-    TileMapArgs args = {.counts = operands.counts,
-                        .experts = static_cast<int32_t>(experts_),
-                        .max_rows = static_cast<int32_t>(call.m),
-                        .x_rows = operands.product.x_rows,
-                        .bias_rows = operands.product.bias_rows,
-                        .map = {workspace_piece<Band>(call.workspace, kMapOffset), static_cast<int32_t>(tiles(call.m)),
-                                product_->identity().tile_rows},
-                        .work_counters = workspace_piece<uint32_t>(call.workspace, 0),
-                        .flags = operands.flags,
-                        .host_counts = {}};
-    if (operands.host_counts != nullptr) std::copy_n(operands.host_counts, experts_, args.host_counts);
-    StepRunner steps(device, approved, call.queue);
-    steps.run(args);
-    product_->run(
-        {.m = call.m, .product = &operands.product, .schedule = {args.map, {}}, .work_counter = args.work_counters},
-        steps);
+    steps.launch_or_compute(
+        device_, tile_map_launch(tile_map_, call.m, experts_, device_), [] { return kTileMapUs; },
+        [&] { return tile_map_arguments(*operands, call.m, map, work_counters); });
+    return product_->list_steps({.m = call.m,
+                                 .product = operands != nullptr ? &operands->product : nullptr,
+                                 .schedule = {map, {}},
+                                 .work_counter = work_counters},
+                                steps);
   }
 
  private:
-  static constexpr int64_t kMapOffset = Plan::kWorkspaceAlignment;
-
-  int64_t tiles(int64_t m) const { return most_tiles(m, experts_, product_->identity().tile_rows); }
+  TileMapArgs tile_map_arguments(const GroupedOperands& operands, int64_t m, const TileMap& map,
+                                 uint32_t* work_counters) const {
+    TileMapArgs args = {.counts = operands.counts,
+                        .experts = static_cast<int32_t>(experts_),
+                        .max_rows = static_cast<int32_t>(m),
+                        .x_rows = operands.product.x_rows,
+                        .bias_rows = operands.product.bias_rows,
+                        .map = map,
+                        .work_counters = work_counters,
+                        .flags = operands.flags,
+                        .host_counts = {}};
+    if (operands.host_counts != nullptr) std::copy_n(operands.host_counts, experts_, args.host_counts);
+    return args;
+  }
 
   std::shared_ptr<const ProductStep> product_;
+  const Kernel* tile_map_;
   int64_t experts_;
   const DeviceDescription& device_;
 };
 
 }  // namespace
 
-Tactics GroupedProblem::tactics(const Target& target) const {
+Tactics grouped_tactics(const GroupedSpec& spec, const Target& target) {
   Tactics tactics;
   const auto add = [&](const ProductSteps& products) {
-    for (const auto& product : products) tactics.push_back(std::make_unique<GroupedTactic>(product, spec_, target));
+    for (const auto& product : products) tactics.push_back(std::make_unique<GroupedTactic>(product, spec, target));
   };
-  add(tile_products(spec_, RowTiles::kSorted, target));
-  if (!spec_.dense.batch_invariant || makes_way_for_generic(tactics, target.device)) add(plain_products(spec_, target));
+  add(tile_products(spec, RowTiles::kSorted, target));
+  if (!spec.dense.batch_invariant || makes_way_for_generic(tactics, target.device)) add(plain_products(spec, target));
   return tactics;
 }
 

@@ -55,7 +55,7 @@ class TileProduct final : public ProductStep {
         weight_tiles_(ceil_div(RowOrder::of(spec.valid_n, spec.dense.nonlinearity, spec.dense.gate_order).tile_rows(),
                                int64_t{tile.shape.rows()} * (tile.multicast == Multicast::kNone ? 1 : 2))) {}
 
-  Verdict plan(const ProductCall& call, Plan& plan) const override {
+  Verdict list_steps(const ProductCall& call, Steps& steps) const override {
     if (const Verdict verdict = check_fit(call.m); !verdict) return verdict;
     if (const Verdict verdict = check_operands(call); !verdict) return verdict;
     const Clusters all = items(call.m);
@@ -66,11 +66,13 @@ class TileProduct final : public ProductStep {
     Launch launch =
         tile_.launch(schedule_ == GroupedSchedule::kStatic ? all.count : std::min(all.count, resident.count));
     if (schedule_ == GroupedSchedule::kWorkStealing) launch.shared_bytes = launch.shared_bytes + kItemQueueBytes;
-    plan.add(launch);
+    steps.launch(
+        launch, [&] { return time_us(call.m); }, [&] { return arguments(call); });
     return Verdict::accept();
   }
 
-  double estimate_us(int64_t m) const override {
+ private:
+  double time_us(int64_t m) const {
     const Traffic& traffic = spec_.traffic;
     return estimate_grouped_us(
         tile_,
@@ -84,7 +86,7 @@ class TileProduct final : public ProductStep {
         device_);
   }
 
-  void run(const ProductCall& call, StepRunner& steps) const override {
+  GroupedArgs arguments(const ProductCall& call) const {
     const GroupedProduct& product = *call.product;
     GemmOperands dense = product.dense;
     GroupedArgs args = {};
@@ -120,10 +122,9 @@ class TileProduct final : public ProductStep {
     args.x_rows = product.x_rows;
     args.bias_rows = product.bias_rows;
     args.token_sum = call.token_sum;
-    steps.launch(args);
+    return args;
   }
 
- private:
   bool gathers() const { return spec_.gather || tiles_ == RowTiles::kTokenSums; }
   bool splits_k() const { return tile_.split_k > 1 && tiles_ != RowTiles::kTokenSums; }
   int64_t x_bytes(int64_t values) const { return values * (bits_of(tile_.shape.activations) / 8); }

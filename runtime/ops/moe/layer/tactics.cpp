@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "runtime/base/error.h"
+#include "runtime/ops/moe/layer/tactics.h"
 #include "runtime/ops/moe/layer/wiring.h"
-#include "runtime/ops/moe/problems.h"
-#include "runtime/ops/quantize/tactic.h"
+#include "runtime/ops/quantize/step.h"
 
 namespace gs {
 namespace {
@@ -67,80 +67,86 @@ class LayerTactic final : public Tactic {
         spec_(spec),
         device_(device) {}
 
-  Verdict plan(const Call& call, Plan& plan) const override {
+  Verdict list_steps(const Call& call, Steps& steps) const override {
     const Traffic& traffic = spec_.traffic();
-    const int64_t rows = call.m * traffic.top_k;
+    const int64_t slots = call.m * traffic.top_k;
     // Unsorted, every slot reads its expert's weights for itself.
-    if (!path_.sorts() && rows > traffic.total) {
-      return Verdict::refuse("{} choices among {} experts are worth sorting", rows, traffic.total);
+    if (!path_.sorts() && slots > traffic.total) {
+      return Verdict::refuse("{} choices among {} experts are worth sorting", slots, traffic.total);
     }
-    const LayerWorkspace workspace = LayerWorkspace::reserve(spec_, call.m, path_, plan);
-    if (device_.is_host()) return Verdict::accept();
-    std::optional<LayerSteps> steps;
-    if (call.operands != nullptr) steps = lay_out_layer(spec_, call, workspace, path_);
+    const LayerWorkspace workspace = LayerWorkspace::reserve(spec_, call.m, path_, steps);
+    std::optional<LayerArgs> args;
+    if (call.operands != nullptr) args = lay_out_layer(spec_, call, workspace, path_);
 
-    if (spec_.routes()) plan.add(route_launch(kernels_.route, call.m, traffic.total, device_));
-    if (path_.sorts()) plan.add(sort_launch(kernels_.sort, rows, traffic.experts, device_).launch);
-    plan_quantizing(spec_.first, call.m, plan);
-    if (path_.copies) plan.add(copy_rows_launch(kernels_.copy, rows, device_));
-    Verdict verdict = steps ? check_copy(steps->copy) : Verdict::accept();
-    if (verdict) verdict = first_->plan({call.m, steps ? &steps->first : nullptr}, plan);
-    plan_quantizing(spec_.second, rows, plan);
-    if (verdict) verdict = second_->plan({call.m, steps ? &steps->second : nullptr}, plan);
-    if (path_.finalizes()) plan.add(finalize_launch(kernels_.finalize, call.m, spec_.hidden(), device_));
-    return verdict;
-  }
-
-  double estimate_us(int64_t m) const override {
-    constexpr double kSortUs = 3;
-    constexpr double kStepUs = 1.5;
-    const auto tokens = static_cast<double>(m);
-    const double rows = spec_.traffic().rows(m);
-    const auto step_us = [&](double bytes, int64_t width) {
-      return kStepUs + bytes * static_cast<double>(width) / device_.usable_bytes_per_us;
+    const auto tokens = static_cast<double>(call.m);
+    const double rows = traffic.rows(call.m);
+    const auto moves = [&](double bytes_per_column, int64_t columns) {
+      constexpr double kStepUs = 1.5;
+      return
+          [=, this] { return kStepUs + bytes_per_column * static_cast<double>(columns) / device_.usable_bytes_per_us; };
     };
-    double time_us = first_->estimate_us(m) + second_->estimate_us(m) + (path_.sorts() ? kSortUs : 0);
-    if (spec_.quantizes()) time_us += step_us(3 * tokens, spec_.hidden()) + step_us(3 * rows, spec_.intermediate());
-    if (path_.copies) time_us += step_us((spec_.quantizes() ? 1 : 2) * (rows + tokens), spec_.hidden());
-    return time_us + (path_.finalizes() ? step_us(2 * (rows + tokens), spec_.hidden()) : 0);
-  }
 
-  void execute(const Call& call, const ApprovedPlan& approved, Device& device) const override {
-    Plan unused;
-    LayerSteps steps = lay_out_layer(spec_, call, LayerWorkspace::reserve(spec_, call.m, path_, unused), path_);
-    SortArgs& sort = steps.sort;
-    const FinalizeArgs& finalize = steps.finalize;
-
-    StepRunner runner(device, approved, call.queue);
-    if (spec_.routes()) runner.run(steps.route);
-    if (path_.sorts()) {
-      sort.ranking_warps = sort_launch(kernels_.sort, sort.slot_count, spec_.traffic().experts, device_).ranking_warps;
-      runner.run(sort);
+    // One cache entry serves layers with and without a router, so the estimate leaves it out.
+    if (spec_.routes()) {
+      steps.launch_or_compute(device_, route_launch(kernels_.route, call.m, traffic.total, device_), costs_nothing,
+                              [&] { return args->route; });
     }
-    if (spec_.quantizes()) runner.run(QuantizeArgs{steps.quantize_x, nullptr, 0, 0, 1});
-    if (path_.copies) runner.launch(steps.copy);
-    first_->run({.m = call.m,
-                 .product = &steps.first,
-                 .schedule = {sort.map, finalize.slots},
-                 .work_counter = sort.work_counters,
-                 .leads = true,
-                 .follows = spec_.quantizes() || path_.copies},
-                runner);
-    if (spec_.quantizes()) runner.run(QuantizeArgs{steps.quantize_h, nullptr, 0, 0});
-    second_->run({.m = call.m,
-                  .product = &steps.second,
-                  .schedule = {path_.has_two_maps() ? sort.second_map : sort.map, finalize.slots},
-                  .work_counter = path_.sorts() ? sort.work_counters + 1 : nullptr,
-                  .token_sum = {path_.finalizes() ? 0 : finalize.top_k, finalize.weights, finalize.flags},
-                  .follows = true},
-                 runner);
-    if (path_.finalizes()) runner.run(finalize);
+    if (path_.sorts()) {
+      constexpr double kSortUs = 3;
+      const SortLaunch sort = sort_launch(kernels_.sort, slots, traffic.experts, device_);
+      if (args) args->sort.ranking_warps = sort.ranking_warps;
+      steps.launch_or_compute(
+          device_, sort.launch, [] { return kSortUs; }, [&] { return args->sort; });
+    }
+    if (spec_.quantizes()) {
+      steps.launch_or_compute(device_, quantizing(spec_.first, call.m), moves(3 * tokens, spec_.hidden()), [&] {
+        return QuantizeArgs{args->quantize_x, nullptr, 0, 0, /*release_after_wait=*/1};
+      });
+    }
+    if (path_.copies) {
+      if (const Verdict verdict = args ? check_copy(args->copy) : Verdict::accept(); !verdict) return verdict;
+      steps.launch(copy_rows_launch(kernels_.copy, slots, device_),
+                   moves((spec_.quantizes() ? 1 : 2) * (rows + tokens), spec_.hidden()), [&] { return args->copy; });
+    }
+    if (const Verdict verdict = first_->list_steps(first_call(call.m, args), steps); !verdict) return verdict;
+    if (spec_.quantizes()) {
+      steps.launch_or_compute(device_, quantizing(spec_.second, slots), moves(3 * rows, spec_.intermediate()), [&] {
+        return QuantizeArgs{args->quantize_h, nullptr, 0, 0};
+      });
+    }
+    if (const Verdict verdict = second_->list_steps(second_call(call.m, args), steps); !verdict) return verdict;
+    if (path_.finalizes()) {
+      steps.launch_or_compute(device_, finalize_launch(kernels_.finalize, call.m, spec_.hidden(), device_),
+                              moves(2 * (rows + tokens), spec_.hidden()), [&] { return args->finalize; });
+    }
+    return Verdict::accept();
   }
 
  private:
-  void plan_quantizing(const GroupedSpec& product, int64_t rows, Plan& plan) const {
-    if (!spec_.quantizes()) return;
-    plan.add(quantize_launch(kernels_.quantize, quantized_input_shape(product.dense, rows), device_));
+  Launch quantizing(const GroupedSpec& product, int64_t rows) const {
+    return quantize_launch(kernels_.quantize, quantized_input_shape(product.dense, rows), device_);
+  }
+
+  ProductCall first_call(int64_t m, const std::optional<LayerArgs>& args) const {
+    if (!args) return {.m = m};
+    return {.m = m,
+            .product = &args->first,
+            .schedule = {args->sort.map, args->finalize.slots},
+            .work_counter = args->sort.work_counters,
+            .leads = true,
+            .follows = spec_.quantizes() || path_.copies};
+  }
+
+  ProductCall second_call(int64_t m, const std::optional<LayerArgs>& args) const {
+    if (!args) return {.m = m};
+    const SortArgs& sort = args->sort;
+    const FinalizeArgs& finalize = args->finalize;
+    return {.m = m,
+            .product = &args->second,
+            .schedule = {path_.has_two_maps() ? sort.second_map : sort.map, finalize.slots},
+            .work_counter = path_.sorts() ? sort.work_counters + 1 : nullptr,
+            .token_sum = {path_.finalizes() ? 0 : finalize.top_k, finalize.weights, finalize.flags},
+            .follows = true};
   }
 
   std::shared_ptr<const ProductStep> first_;
@@ -153,7 +159,7 @@ class LayerTactic final : public Tactic {
 
 }  // namespace
 
-Tactics MoeProblem::tactics(const Target& target) const {
+Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
   const Catalog& catalog = target.catalog;
   const StepKernels kernels = {catalog.find("moe_route"), catalog.find("moe_sort"), catalog.find("quantize"),
                                catalog.find("moe_copy"), catalog.find("moe_finalize")};
@@ -166,23 +172,23 @@ Tactics MoeProblem::tactics(const Target& target) const {
         const bool is_wide = std::min(path.first_tile_rows, path.second_tile_rows) >= kLeastMixedTileRows;
         if (!is_wide && (path.has_two_maps() || path.copies)) continue;
         tactics.push_back(
-            std::make_unique<LayerTactic>(ProductPair{first, second, path}, kernels, spec_, target.device));
+            std::make_unique<LayerTactic>(ProductPair{first, second, path}, kernels, spec, target.device));
       }
     }
   };
-  const ProductSteps unsorted = tile_products(spec_.first, RowTiles::kSlots, target);
+  const ProductSteps unsorted = tile_products(spec.first, RowTiles::kSlots, target);
   for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
-    add_pairs(unsorted, tile_products(spec_.second, tiles, target), {tiles});
+    add_pairs(unsorted, tile_products(spec.second, tiles, target), {tiles});
   }
-  const ProductSteps seconds = tile_products(spec_.second, RowTiles::kSorted, target);
-  add_pairs(tile_products(spec_.first, RowTiles::kSorted, target), seconds, {});
-  if (spec_.first.dense.n >= kLeastRowsForCopy && !spec_.weight_on_input) {
-    GroupedSpec in_order = spec_.first;
+  const ProductSteps seconds = tile_products(spec.second, RowTiles::kSorted, target);
+  add_pairs(tile_products(spec.first, RowTiles::kSorted, target), seconds, {});
+  if (spec.first.dense.n >= kLeastRowsForCopy && !spec.weight_on_input) {
+    GroupedSpec in_order = spec.first;
     in_order.gather = false;
     add_pairs(tile_products(in_order, RowTiles::kSorted, target), seconds, {.copies = true});
   }
-  if (!spec_.first.dense.batch_invariant || makes_way_for_generic(tactics, target.device)) {
-    add_pairs(plain_products(spec_.first, target), plain_products(spec_.second, target), {});
+  if (!spec.first.dense.batch_invariant || makes_way_for_generic(tactics, target.device)) {
+    add_pairs(plain_products(spec.first, target), plain_products(spec.second, target), {});
   }
   return tactics;
 }

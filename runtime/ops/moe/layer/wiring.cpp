@@ -6,7 +6,7 @@ namespace {
 int64_t padded_width(int64_t width) { return round_up(width, 16).value(); }
 
 int64_t scales_per_row(const GemmSpec& product) {
-  if (!is_fp8(product.weights)) return 0;
+  if (is_unscaled(product.activations)) return 0;
   return product.activations == Format::kFp8Block ? ceil_div(product.k, 128) : 1;
 }
 
@@ -28,7 +28,7 @@ struct QuantizedRows {
 QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const QuantizedRows& quantized,
                       GemmOperands& dense) {
   dense.x.layout = Layout::kPlain;
-  if (!is_fp8(spec.weights)) {
+  if (is_unscaled(spec.activations)) {
     dense.x.data = input.data;
     dense.x.row_stride = input.stride;
     dense.x.format = input.format;
@@ -67,21 +67,21 @@ class LayerWiring {
         slots_(given_.slots),
         weights_(given_.weights) {}
 
-  LayerSteps wire() {
-    LayerSteps steps = {};
-    if (spec_.routes()) wire_router(steps.route);
-    if (path_.sorts()) wire_sort(steps.sort);
-    wire_first(steps);
-    if (path_.copies) wire_copy(steps);
-    wire_second(steps);
-    wire_finalize(steps);
-    return steps;
+  LayerArgs wire() {
+    LayerArgs args = {};
+    if (spec_.routes()) wire_router(args.route);
+    if (path_.sorts()) wire_sort(args.sort);
+    wire_first(args);
+    if (path_.copies) wire_copy(args);
+    wire_second(args);
+    wire_finalize(args);
+    return args;
   }
 
  private:
   template <class Type>
   Type* at(Size offset) const {
-    return workspace_piece<Type>(workspace_, offset);
+    return workspace_at<Type>(workspace_, offset);
   }
 
   void wire_router(RouteArgs& route) {
@@ -109,68 +109,68 @@ class LayerWiring {
     if (path_.has_two_maps()) sort.second_map = map_at(offsets_.second_bands, path_.second_tile_rows);
   }
 
-  void wire_first(LayerSteps& steps) const {
-    GroupedProduct& first = steps.first = given_.first;
+  void wire_first(LayerArgs& args) const {
+    GroupedProduct& first = args.first = given_.first;
     first.dense.m = rows_;
-    steps.quantize_x = feed(spec_.first.dense, {given_.x, tokens_, given_.x_stride, spec_.activations()},
-                            {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales)}, first.dense);
-    first.x_rows = {steps.sort.token_of_row, top_k_, tokens_};
+    args.quantize_x = feed(spec_.first.dense, {given_.x, tokens_, given_.x_stride, spec_.activations()},
+                           {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales)}, first.dense);
+    first.x_rows = {args.sort.token_of_row, top_k_, tokens_};
     first.x_weights = spec_.weight_on_input ? weights_ : nullptr;
     first.dense.epilogue.out = at<void>(offsets_.h);
     first.dense.epilogue.out_stride = padded_width(spec_.intermediate());
   }
 
   // FP8 codes and their scales together take less room than the second product's output will.
-  void wire_copy(LayerSteps& steps) const {
-    GroupedProduct& first = steps.first;
+  void wire_copy(LayerArgs& args) const {
+    GroupedProduct& first = args.first;
     Matrix& x = first.dense.x;
     const int64_t value_bytes = bits_of(x.format) / 8;
     const int64_t stride = padded_width(spec_.hidden());
-    steps.copy = {.x = static_cast<const uint8_t*>(x.data),
-                  .x_stride_bytes = x.row_stride * value_bytes,
-                  .rows = at<uint8_t>(offsets_.y),
-                  .row_stride_bytes = stride * value_bytes,
-                  .row_bytes = spec_.hidden() * value_bytes,
-                  .scales = at<float>(offsets_.x_scales),
-                  .row_scales = at<float>(offsets_.y + Size(rows_) * stride),
-                  .scales_per_row = scales_per_row(spec_.first.dense),
-                  .row_of_slot = steps.sort.row_of_slot,
-                  .tokens = tokens_,
-                  .top_k = top_k_};
+    args.copy = {.x = static_cast<const uint8_t*>(x.data),
+                 .x_stride_bytes = x.row_stride * value_bytes,
+                 .rows = at<uint8_t>(offsets_.y),
+                 .row_stride_bytes = stride * value_bytes,
+                 .row_bytes = spec_.hidden() * value_bytes,
+                 .scales = at<float>(offsets_.x_scales),
+                 .row_scales = at<float>(offsets_.y + Size(rows_) * stride),
+                 .scales_per_row = scales_per_row(spec_.first.dense),
+                 .row_of_slot = args.sort.row_of_slot,
+                 .tokens = tokens_,
+                 .top_k = top_k_};
     first.x_rows = {nullptr, 1, rows_};
-    x.data = steps.copy.rows;
+    x.data = args.copy.rows;
     x.row_stride = stride;
-    if (x.format == Format::kFp8) first.dense.epilogue.token_scales.values = steps.copy.row_scales;
+    if (x.format == Format::kFp8) first.dense.epilogue.token_scales.values = args.copy.row_scales;
     if (x.format != Format::kFp8Block) return;
-    x.scales = steps.copy.row_scales;
+    x.scales = args.copy.row_scales;
     x.scale_stride = rows_;
   }
 
-  void wire_second(LayerSteps& steps) const {
-    const Epilogue& h = steps.first.dense.epilogue;
-    GroupedProduct& second = steps.second = given_.second;
+  void wire_second(LayerArgs& args) const {
+    const Epilogue& h = args.first.dense.epilogue;
+    GroupedProduct& second = args.second = given_.second;
     second.dense.m = rows_;
-    steps.quantize_h = feed(spec_.second.dense, {h.out, rows_, h.out_stride, h.out_format},
-                            {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales)}, second.dense);
+    args.quantize_h = feed(spec_.second.dense, {h.out, rows_, h.out_stride, h.out_format},
+                           {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales)}, second.dense);
     second.x_rows = {nullptr, 1, rows_};
     const bool is_last = !path_.finalizes();
     second.dense.epilogue.out = is_last ? given_.out : at<void>(offsets_.y);
     second.dense.epilogue.out_stride = is_last ? given_.out_stride : padded_width(spec_.hidden());
   }
 
-  void wire_finalize(LayerSteps& steps) const {
-    steps.finalize = {.rows = at<uint16_t>(offsets_.y),
-                      .row_stride = padded_width(spec_.hidden()),
-                      .row_of_slot = steps.sort.row_of_slot,
-                      .slots = slots_,
-                      .weights = spec_.weight_on_input ? nullptr : weights_,
-                      .out = static_cast<uint16_t*>(given_.out),
-                      .out_stride = given_.out_stride,
-                      .hidden = spec_.hidden(),
-                      .tokens = tokens_,
-                      .top_k = top_k_,
-                      .format = spec_.activations(),
-                      .flags = given_.flags};
+  void wire_finalize(LayerArgs& args) const {
+    args.finalize = {.rows = at<uint16_t>(offsets_.y),
+                     .row_stride = padded_width(spec_.hidden()),
+                     .row_of_slot = args.sort.row_of_slot,
+                     .slots = slots_,
+                     .weights = spec_.weight_on_input ? nullptr : weights_,
+                     .out = static_cast<uint16_t*>(given_.out),
+                     .out_stride = given_.out_stride,
+                     .hidden = spec_.hidden(),
+                     .tokens = tokens_,
+                     .top_k = top_k_,
+                     .format = spec_.activations(),
+                     .flags = given_.flags};
   }
 
   const MoeSpec& spec_;
@@ -187,38 +187,37 @@ class LayerWiring {
 
 }  // namespace
 
-LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const LayerPath& path, Plan& plan) {
+LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const LayerPath& path, Steps& steps) {
   const int64_t rows = m * spec.traffic().top_k;
   const Size word_per_row = Size(rows) * sizeof(int32_t);
   const Size h_values = Size(rows) * padded_width(spec.intermediate());
   LayerWorkspace offsets;
   if (spec.routes()) {
-    offsets.ids = plan.reserve(word_per_row);
-    offsets.weights = plan.reserve(word_per_row);
+    offsets.ids = steps.reserve(word_per_row);
+    offsets.weights = steps.reserve(word_per_row);
   }
   const auto map_bytes = [&](int tile_rows) {
     return Size(most_tiles(rows, spec.traffic().experts, tile_rows)) * sizeof(Band);
   };
   if (path.sorts()) {
-    offsets.row_of_slot = plan.reserve(word_per_row);
-    offsets.token_of_row = plan.reserve(word_per_row);
-    offsets.bands = plan.reserve(map_bytes(path.first_tile_rows));
-    if (path.has_two_maps()) offsets.second_bands = plan.reserve(map_bytes(path.second_tile_rows));
-    offsets.work_counters = plan.reserve(kWorkCounters * sizeof(uint32_t));
+    offsets.row_of_slot = steps.reserve(word_per_row);
+    offsets.token_of_row = steps.reserve(word_per_row);
+    offsets.bands = steps.reserve(map_bytes(path.first_tile_rows));
+    if (path.has_two_maps()) offsets.second_bands = steps.reserve(map_bytes(path.second_tile_rows));
+    offsets.work_counters = steps.reserve(kWorkCounters * sizeof(uint32_t));
   }
   if (spec.quantizes()) {
-    offsets.x_codes = plan.reserve(Size(m) * padded_width(spec.hidden()));
-    offsets.x_scales = plan.reserve(scale_bytes(spec.first.dense, m));
-    offsets.h_codes = plan.reserve(h_values);
-    offsets.h_scales = plan.reserve(scale_bytes(spec.second.dense, rows));
+    offsets.x_codes = steps.reserve(Size(m) * padded_width(spec.hidden()));
+    offsets.x_scales = steps.reserve(scale_bytes(spec.first.dense, m));
+    offsets.h_codes = steps.reserve(h_values);
+    offsets.h_scales = steps.reserve(scale_bytes(spec.second.dense, rows));
   }
-  offsets.h = plan.reserve(h_values * sizeof(uint16_t));
-  if (path.finalizes()) offsets.y = plan.reserve(Size(rows) * padded_width(spec.hidden()) * sizeof(uint16_t));
+  offsets.h = steps.reserve(h_values * sizeof(uint16_t));
+  if (path.finalizes()) offsets.y = steps.reserve(Size(rows) * padded_width(spec.hidden()) * sizeof(uint16_t));
   return offsets;
 }
 
-LayerSteps lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorkspace& workspace,
-                         const LayerPath& path) {
+LayerArgs lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorkspace& workspace, const LayerPath& path) {
   return LayerWiring(spec, call, workspace, path).wire();
 }
 

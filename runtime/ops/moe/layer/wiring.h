@@ -1,9 +1,9 @@
-// One call of an MoE layer laid out: where its workspace's pieces lie, and the arguments of each step.
+// One call of an MoE layer laid out: where its workspace's parts lie, and the arguments of each step.
 #pragma once
 
 #include "kernels/args/quantize.h"
 #include "runtime/ops/moe/grouped/product_step.h"
-#include "runtime/ops/moe/operands.h"
+#include "runtime/ops/moe/spec/operands.h"
 
 namespace gs {
 
@@ -35,11 +35,11 @@ struct LayerWorkspace {
   Size h_scales;
   Size y;  // before the second product, the copy of x
 
-  static LayerWorkspace reserve(const MoeSpec& spec, int64_t m, const LayerPath& path, Plan& plan);
+  static LayerWorkspace reserve(const MoeSpec& spec, int64_t m, const LayerPath& path, Steps& steps);
 };
 
 // In the order in which they run. A layer leaves out those that it has no use for.
-struct LayerSteps {
+struct LayerArgs {
   RouteArgs route;
   SortArgs sort;
   QuantizeOperands quantize_x;
@@ -50,7 +50,7 @@ struct LayerSteps {
   FinalizeArgs finalize;
 };
 
-LayerSteps lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorkspace& workspace, const LayerPath& path);
+LayerArgs lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorkspace& workspace, const LayerPath& path);
 
 // The sizes and formats of quantising `rows` inputs of this product.
 QuantizeOperands quantized_input_shape(const GemmSpec& product, int64_t rows);

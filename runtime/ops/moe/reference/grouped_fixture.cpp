@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "runtime/ops/gemm/fixture.h"
-#include "runtime/ops/moe/operands.h"
-#include "runtime/ops/moe/problems.h"
+#include "runtime/ops/moe/reference/fixtures.h"
 #include "runtime/ops/moe/reference/test_experts.h"
+#include "runtime/ops/moe/spec/operands.h"
 #include "runtime/verify/checked_output.h"
 #include "runtime/verify/operand_data.h"
 
@@ -38,7 +38,7 @@ class GroupedFixture final : public Fixture {
         status_(verifier_) {
     const std::vector<ExpertCopy> copies = make_matrices();
     make_factors();
-    if (spec.dense.bias > Bias::kChannel) make_bias_by_row();
+    if (varies_by_token(spec.dense.bias)) make_bias_by_row();
     make_calls(copies);
     if (request.kind != FixtureKind::kTiming) {
       set_expert_rows(verifier_, counts_, product_);
@@ -168,9 +168,8 @@ class GroupedFixture final : public Fixture {
 
 }  // namespace
 
-std::unique_ptr<Fixture> GroupedProblem::fixture(Device& device, const FixtureRequest& request) const {
-  check_m(request.m);
-  return std::make_unique<GroupedFixture>(spec_, device, request);
+std::unique_ptr<Fixture> make_grouped_fixture(const GroupedSpec& spec, Device& device, const FixtureRequest& request) {
+  return std::make_unique<GroupedFixture>(spec, device, request);
 }
 
 }  // namespace gs

@@ -6,10 +6,10 @@
 
 #include "kernels/verify/experts.h"
 #include "runtime/ops/gemm/fixture.h"
-#include "runtime/ops/moe/operands.h"
-#include "runtime/ops/moe/problems.h"
+#include "runtime/ops/moe/reference/fixtures.h"
 #include "runtime/ops/moe/reference/layer_reference.h"
 #include "runtime/ops/moe/reference/test_experts.h"
+#include "runtime/ops/moe/spec/operands.h"
 #include "runtime/verify/checked_output.h"
 #include "runtime/verify/operand_data.h"
 
@@ -144,9 +144,8 @@ class MoeFixture final : public Fixture {
 
 }  // namespace
 
-std::unique_ptr<Fixture> MoeProblem::fixture(Device& device, const FixtureRequest& request) const {
-  check_m(request.m);
-  return std::make_unique<MoeFixture>(spec_, device, request);
+std::unique_ptr<Fixture> make_layer_fixture(const MoeSpec& spec, Device& device, const FixtureRequest& request) {
+  return std::make_unique<MoeFixture>(spec, device, request);
 }
 
 }  // namespace gs

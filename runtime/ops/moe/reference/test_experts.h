@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/ops/moe/specs.h"
+#include "runtime/ops/moe/spec/specs.h"
 #include "runtime/verify/verifier.h"
 
 namespace gs {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/ops/moe/specs.h"
+#include "runtime/ops/moe/spec/specs.h"
 #include "runtime/tactic/fixture.h"
 
 namespace gs {

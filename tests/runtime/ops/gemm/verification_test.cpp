@@ -1,6 +1,6 @@
 // A verifier that cannot fail proves nothing: each small fault here must be found and named.
 #include "kernels/args/gemm_operands.h"
-#include "runtime/ops/moe/operands.h"
+#include "runtime/ops/moe/spec/operands.h"
 #include "runtime/tactic/problem.h"
 #include "tests/support/rig.h"
 

@@ -1,7 +1,8 @@
 // The grouped product on hand-made operands: its maps, its counts and its epilogue.
 #include "runtime/device/auxiliary.h"
-#include "runtime/ops/moe/grouped/traffic.h"
-#include "runtime/ops/moe/steps.h"
+#include "runtime/ops/moe/spec/traffic.h"
+#include "runtime/ops/moe/steps/small_kernels.h"
+#include "runtime/tactic/steps.h"
 #include "tests/support/rig.h"
 
 namespace gs::test {
@@ -74,7 +75,9 @@ SortedSlots sorted(Rig& rig, const Ints& ids, int32_t top_k, ExpertIds slots, in
                          rig.put(std::vector<uint32_t>(kWorkCounters)),
                          nullptr};
   const ApprovedPlan approved = approve_and_load(device, plan, "sorting");
-  StepRunner(device, approved, {}).run(args);
+  Steps::executing(approved, device, {}).launch_or_compute(device.description(), shape.launch, costs_nothing, [&] {
+    return args;
+  });
 
   SortedSlots found = {rig.get<int32_t>(args.row_of_slot, count), {}, {}, {}};
   int32_t tile = 0;

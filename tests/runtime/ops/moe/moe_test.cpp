@@ -5,7 +5,7 @@
 #include <set>
 
 #include "kernels/verify/numbers.h"
-#include "runtime/ops/moe/grouped/traffic.h"
+#include "runtime/ops/moe/spec/traffic.h"
 #include "tests/support/rig.h"
 
 namespace gs::test {

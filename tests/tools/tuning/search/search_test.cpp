@@ -14,9 +14,7 @@ namespace {
 class NamedOnlyTactic final : public Tactic {
  public:
   explicit NamedOnlyTactic(std::string name) : Tactic({.name = std::move(name)}) {}
-  Verdict plan(const Call& /*call*/, Plan& /*plan*/) const override { return Verdict::accept(); }
-  double estimate_us(int64_t /*m*/) const override { return 0; }
-  void execute(const Call& /*call*/, const ApprovedPlan& /*approved*/, Device& /*device*/) const override {}
+  Verdict list_steps(const Call& /*call*/, Steps& /*steps*/) const override { return Verdict::accept(); }
 };
 
 struct Behaviour {

@@ -1,4 +1,4 @@
-#include "runtime/ops/moe/grouped/traffic.h"
+#include "runtime/ops/moe/spec/traffic.h"
 
 #include <algorithm>
 #include <array>

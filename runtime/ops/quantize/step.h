@@ -12,4 +12,6 @@ Launch quantize_launch(const Kernel* kernel, const QuantizeOperands& shape, cons
 
 void quantize_on_host(Device& device, const QuantizeOperands& operands, bool dynamic);
 
+inline void run_on_host(Device& device, const QuantizeArgs& args) { quantize_on_host(device, args.operands, false); }
+
 }  // namespace gs

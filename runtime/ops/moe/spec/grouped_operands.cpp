@@ -1,7 +1,7 @@
-#include "runtime/ops/gemm/spec/operands.h"
 #include "runtime/base/error.h"
 #include "runtime/ops/common/argument_checks.h"
-#include "runtime/ops/moe/operands.h"
+#include "runtime/ops/gemm/spec/operands.h"
+#include "runtime/ops/moe/spec/operands.h"
 
 namespace gs {
 namespace {
@@ -34,7 +34,7 @@ void check_grouped_options(const GroupedSpec& spec, const gemmsmith_grouped_args
                            const gemmsmith_gemm_args& product) {
   if (spec.gather) check_pointer("x_rows", args.x_rows, sizeof(int32_t));
   check_unused("x_rows", args.x_rows != nullptr && !spec.gather, "the problem was prepared without \"gather\"");
-  check_unused("bias_rows", args.bias_rows != nullptr && spec.dense.bias <= Bias::kChannel,
+  check_unused("bias_rows", args.bias_rows != nullptr && !varies_by_token(spec.dense.bias),
                "the bias is not per token or element");
   check_unused("gate_scales", args.gate_scales != nullptr && !is_gated(spec.dense.nonlinearity),
                "the nonlinearity has no gate");
@@ -75,8 +75,8 @@ GroupedOperands grouped_operands(const GroupedSpec& spec, const gemmsmith_groupe
                                          bits_of(spec.dense.output)})
                             .row;
   epilogue.alpha.batch_stride = 1;
-  if (spec.dense.weights == Format::kFp8) epilogue.channel_scales.batch_stride = 1;
-  if (spec.dense.bias > Bias::kChannel) epilogue.bias_batch_stride = 0;
+  if (traits_of(spec.dense.weights).scaling == Scaling::kTensor) epilogue.channel_scales.batch_stride = 1;
+  if (varies_by_token(spec.dense.bias)) epilogue.bias_batch_stride = 0;
   return {.product = {dense, x_rows, bias_rows, args.gate_scales, nullptr, spec.out_channels()},
           .counts = args.counts,
           .host_counts = args.host_counts,

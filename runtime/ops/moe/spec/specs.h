@@ -5,7 +5,7 @@
 
 #include "kernels/args/moe.h"
 #include "runtime/ops/gemm/spec/spec.h"
-#include "runtime/ops/moe/grouped/traffic.h"
+#include "runtime/ops/moe/spec/traffic.h"
 
 namespace gs {
 
@@ -39,7 +39,8 @@ struct MoeSpec {
   int64_t hidden() const { return first.dense.k; }
   int64_t intermediate() const { return second.dense.k; }
   Format activations() const { return second.dense.output; }
-  bool quantizes() const { return is_fp8(first.dense.weights); }
+  Format weights() const { return first.dense.weights; }
+  bool quantizes() const { return !is_unscaled(first.dense.activations); }
   bool routes() const { return router.method != Router::kGiven; }
 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemmsmith/moe.h"
-#include "runtime/ops/moe/specs.h"
+#include "runtime/ops/moe/spec/specs.h"
 
 namespace gs {
 
@@ -32,6 +32,19 @@ struct MoeOperands {
   GroupedProduct second;
   uint32_t* flags;
 };
+
+// One product's arguments, or their names.
+template <class Pointer, class Floats>
+struct ExpertArguments {
+  Pointer weights;
+  Pointer scales;
+  Floats alpha;
+  Pointer bias;
+};
+using ExpertNames = ExpertArguments<const char*, const char*>;
+
+constexpr ExpertNames kFirstProductNames = {"w1", "w1_scales", "w1_alpha", "w1_bias"};
+constexpr ExpertNames kSecondProductNames = {"w2", "w2_scales", "w2_alpha", "w2_bias"};
 
 MoeOperands moe_operands(const MoeSpec& spec, const gemmsmith_moe_args& args);
 

@@ -5,8 +5,7 @@
 
 #include "kernels/moe/grouped_epilogue.h"
 #include "runtime/ops/gemm/host/host_tile.h"
-#include "runtime/ops/moe/steps.h"
-#include "runtime/ops/quantize/tactic.h"
+#include "runtime/ops/moe/steps/small_kernels.h"
 
 namespace gs {
 namespace {
@@ -85,8 +84,6 @@ void run_on_host(Device& device, const GenericGroupedArgs& args) {
     });
   });
 }
-
-void run_on_host(Device& device, const QuantizeArgs& args) { quantize_on_host(device, args.operands, false); }
 
 void run_on_host(Device& device, const FinalizeArgs& args) {
   device.parallel_for(args.tokens, [&](int64_t token) {

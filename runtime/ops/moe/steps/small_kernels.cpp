@@ -1,4 +1,4 @@
-#include "runtime/ops/moe/steps.h"
+#include "runtime/ops/moe/steps/small_kernels.h"
 
 #include <algorithm>
 

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "kernels/moe/score_key.h"
-#include "runtime/ops/moe/steps.h"
+#include "runtime/ops/moe/steps/small_kernels.h"
 
 namespace gs {
 namespace {
@@ -51,13 +51,14 @@ void weigh_on_host(const RouteArgs& args, std::span<const float> logits, std::sp
                    std::span<float> weights) {
   const auto share = [&](float logit) {
     if (args.router == Router::kTopK) return logit;
-    return args.router >= Router::kDeepseekV3 ? exact_sigmoid(logit) : std::exp(logit - logits[ids[0]]);
+    const bool is_sigmoid = args.router == Router::kDeepseekV3 || args.router == Router::kLlama4;
+    return is_sigmoid ? exact_sigmoid(logit) : std::exp(logit - logits[ids[0]]);
   };
   std::ranges::transform(ids, weights.begin(), [&](int32_t id) { return share(logits[id]); });
   double total = 1;
   if (args.router == Router::kSoftmax) {
     total = std::transform_reduce(logits.begin(), logits.end(), 0.0, std::plus(), share);
-  } else if (args.router <= Router::kDeepseekV3) {
+  } else if (args.router != Router::kLlama4 && args.router != Router::kTopK) {
     total = std::accumulate(weights.begin(), weights.end(), 1e-20);
   }
   for (float& weight : weights) weight = static_cast<float>(weight / total) * args.scale;

@@ -1,24 +1,15 @@
-#include "runtime/ops/gemm/spec/operands.h"
 #include "runtime/base/error.h"
 #include "runtime/ops/common/argument_checks.h"
-#include "runtime/ops/moe/operands.h"
+#include "runtime/ops/gemm/spec/operands.h"
+#include "runtime/ops/moe/spec/operands.h"
 
 namespace gs {
 namespace {
 
-// One product's arguments, or their names.
-template <class Pointer, class Floats>
-struct ExpertArguments {
-  Pointer weights;
-  Pointer scales;
-  Floats alpha;
-  Pointer bias;
-};
 using ExpertPointers = ExpertArguments<const void*, const float*>;
-using ExpertNames = ExpertArguments<const char*, const char*>;
 
 Matrix resolved_experts(const GemmSpec& spec, const ExpertPointers& given, const ExpertNames& names) {
-  if (is_fp8(spec.weights)) check_pointer(names.scales, given.scales, sizeof(float));
+  if (has_epilogue_scales(spec.weights)) check_pointer(names.scales, given.scales, sizeof(float));
   Matrix weights = {};
   weights.data = given.weights;
   weights.scales = given.scales;
@@ -42,8 +33,9 @@ GroupedProduct resolved_product(const GemmSpec& spec, const ExpertPointers& give
   Epilogue& epilogue = product.dense.epilogue = bare_epilogue(spec);
   epilogue.alpha = {given.alpha, 1, 0};
   const auto* scales = static_cast<const float*>(given.scales);
-  if (spec.weights == Format::kFp8) epilogue.channel_scales = {scales, 1, 0};
-  if (spec.weights == Format::kFp8Row) epilogue.channel_scales = {scales, spec.n, 1};
+  const Scaling scaling = traits_of(spec.weights).scaling;
+  if (scaling == Scaling::kTensor) epilogue.channel_scales = {scales, 1, 0};
+  if (scaling == Scaling::kRow) epilogue.channel_scales = {scales, spec.n, 1};
   epilogue.bias = given.bias;
   epilogue.bias_batch_stride = spec.n;
   epilogue.bias_channel_stride = 1;
@@ -118,9 +110,9 @@ MoeOperands moe_operands(const MoeSpec& spec, const gemmsmith_moe_args& args) {
                 static_cast<int32_t>(traffic.total)},
       .weights = args.routing_weights,
       .first = resolved_product(spec.first.dense, {args.w1, args.w1_scales, args.w1_alpha, args.w1_bias},
-                                {"w1", "w1_scales", "w1_alpha", "w1_bias"}),
+                                kFirstProductNames),
       .second = resolved_product(spec.second.dense, {args.w2, args.w2_scales, args.w2_alpha, args.w2_bias},
-                                 {"w2", "w2_scales", "w2_alpha", "w2_bias"}),
+                                 kSecondProductNames),
       .flags = args.status};
   operands.first.gate_scales = args.w1_gate_scales;
   return operands;

@@ -5,7 +5,7 @@
 
 #include "gemmsmith/moe.h"
 #include "runtime/base/fields.h"
-#include "runtime/ops/moe/specs.h"
+#include "runtime/ops/moe/spec/specs.h"
 #include "runtime/tactic/problem.h"
 
 namespace gs {
@@ -31,11 +31,11 @@ Fields key_of(const GroupedSpec& spec);
 Fields key_of(const MoeSpec& spec);
 
 // For both files of definitions.
-constexpr FieldHelp kRoutingHelp = {"routing", "how tuning spreads the tokens: random (default), balanced or skewed"};
-int64_t expert_count_field(const Fields& fields, std::string_view name, int64_t least);
+constexpr const char* kRoutingMeaning = "how tuning spreads the tokens: random (default), balanced or skewed";
+void check_supported_count(std::string_view name, int64_t count, int64_t most);
 
-// `own`, then the dense product's fields but those named.
-std::vector<FieldHelp> with_dense_help(std::vector<FieldHelp> own, std::span<const std::string_view> left_out);
-Fields with_dense_fields(Fields own, const Fields& dense, std::span<const std::string_view> left_out);
+// An operation's own fields, around those of the dense product that it shares.
+std::vector<FieldHelp> with_dense_help(std::span<const FieldHelp> before, bool (*is_shared)(std::string_view),
+                                       std::span<const FieldHelp> after);
 
 }  // namespace gs

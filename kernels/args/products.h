@@ -1,0 +1,63 @@
+// The table of products: which formats are multiplied by which, and how.
+#pragma once
+
+#include "args/formats.h"
+
+namespace gs {
+
+// How the weights reach the tensor cores.
+enum class MainLoop {
+  kDirect,    // as they are stored
+  kPromoted,  // as they are stored, with each 128 of K summed apart and then added in FP32
+  kDecoded,   // through registers, where a codec widens them
+};
+
+struct ProductTraits {
+  Format weights;
+  Format activations;
+  Element instruction;  // the tensor cores' operand type. Activations of another are first widened to it, exactly.
+  MainLoop main_loop;
+};
+
+// A weight format's first row has its default activations.
+// clang-format off
+constexpr ProductTraits kProducts[] = {  // NOLINT(modernize-avoid-c-arrays): NVRTC has no std::array
+    {Format::kBf16,     Format::kBf16,     Element::kBf16, MainLoop::kDirect},
+    {Format::kFp16,     Format::kFp16,     Element::kFp16, MainLoop::kDirect},
+    {Format::kFp8,      Format::kFp8,      Element::kE4m3, MainLoop::kPromoted},
+    {Format::kFp8,      Format::kFp8Row,   Element::kE4m3, MainLoop::kPromoted},
+    {Format::kFp8Row,   Format::kFp8Row,   Element::kE4m3, MainLoop::kPromoted},
+    {Format::kFp8Row,   Format::kFp8,      Element::kE4m3, MainLoop::kPromoted},
+    {Format::kFp8Block, Format::kFp8Block, Element::kE4m3, MainLoop::kPromoted},
+    {Format::kNvfp4,    Format::kBf16,     Element::kBf16, MainLoop::kDecoded},
+    {Format::kNvfp4,    Format::kFp16,     Element::kFp16, MainLoop::kDecoded},
+    {Format::kNvfp4,    Format::kFp8,      Element::kBf16, MainLoop::kDecoded},
+    {Format::kNvfp4,    Format::kFp8Row,   Element::kBf16, MainLoop::kDecoded},
+    {Format::kNvfp4,    Format::kNvfp4,    Element::kBf16, MainLoop::kDecoded},
+    {Format::kMxfp4,    Format::kBf16,     Element::kBf16, MainLoop::kDecoded},
+    {Format::kMxfp4,    Format::kFp16,     Element::kFp16, MainLoop::kDecoded},
+    {Format::kMxfp4,    Format::kFp8,      Element::kBf16, MainLoop::kDecoded},
+    {Format::kMxfp4,    Format::kFp8Row,   Element::kBf16, MainLoop::kDecoded},
+    {Format::kMxfp4,    Format::kNvfp4,    Element::kBf16, MainLoop::kDecoded},
+    {Format::kInt4,     Format::kBf16,     Element::kBf16, MainLoop::kDecoded},
+    {Format::kInt4,     Format::kFp16,     Element::kFp16, MainLoop::kDecoded},
+};
+// clang-format on
+
+// Null if nothing multiplies the two. As with traits_of, a kernel calls these only while it compiles.
+GS_PORTABLE constexpr const ProductTraits* find_product(Format weights, Format activations) {
+  for (const ProductTraits& row : kProducts) {
+    if (row.weights == weights && row.activations == activations) return &row;
+  }
+  return nullptr;
+}
+
+// Null for a format that weights cannot have.
+GS_PORTABLE constexpr const ProductTraits* default_product(Format weights) {
+  for (const ProductTraits& row : kProducts) {
+    if (row.weights == weights) return &row;
+  }
+  return nullptr;
+}
+
+}  // namespace gs
