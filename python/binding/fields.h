@@ -56,11 +56,20 @@ void convert(std::string_view name, nb::handle given, Value& value) {
 template <class Struct>
 struct Field {
   std::string_view name;
+  size_t offset;
   void (*set)(std::string_view name, nb::handle given, Struct& filled);
 };
 
 template <class Struct>
-inline constexpr std::nullptr_t kFields = nullptr;
+std::span<const Field<Struct>> fields_of();
+
+template <class Struct>
+const Field<Struct>& field_named(std::string_view name) {
+  const std::span<const Field<Struct>> fields = fields_of<Struct>();
+  const auto field = std::ranges::find(fields, name, &Field<Struct>::name);
+  if (field == fields.end()) throw nb::type_error(("there is no argument " + std::string(name)).c_str());
+  return *field;
+}
 
 // None leaves a field at its default.
 template <class Struct>
@@ -70,9 +79,7 @@ Struct struct_from(const nb::dict& values) {
   for (const auto [key, value] : values) {
     if (value.is_none()) continue;
     const std::string_view name = nb::cast<const char*>(key);
-    const auto field = std::ranges::find(kFields<Struct>, name, &Field<Struct>::name);
-    if (field == std::end(kFields<Struct>)) refuse(PyExc_TypeError, name, value, "left out: there is no such argument");
-    field->set(name, value, filled);
+    field_named<Struct>(name).set(name, value, filled);
   }
   return filled;
 }

@@ -1,11 +1,15 @@
 // gemmsmith._core: the C interface, with dictionaries for structs and exceptions for statuses.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
 
+#include "call.h"
+#include "launcher.h"
 #include "tables.h"
 
 namespace binding {
@@ -14,30 +18,6 @@ namespace {
 struct Runner {
   std::shared_ptr<gemmsmith_runner> handle;
 };
-
-struct Op {
-  std::shared_ptr<gemmsmith_op> handle;
-};
-
-void check(gemmsmith_status status) {
-  if (status == GEMMSMITH_OK) return;
-  PyObject* kind = PyExc_RuntimeError;
-  if (status == GEMMSMITH_BAD_INPUT) kind = PyExc_ValueError;
-  if (status == GEMMSMITH_UNSUPPORTED) kind = PyExc_NotImplementedError;
-  PyErr_Format(kind, "%s", gemmsmith_last_error());
-  throw nb::python_error();
-}
-
-template <class Function, class... Arguments>
-void call_without_gil(Function function, Arguments... arguments) {
-  const gemmsmith_status status = [&] {
-    const nb::gil_scoped_release release;
-    return function(arguments...);
-  }();
-  check(status);
-}
-
-void* pointer_to(uintptr_t address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
 
 void log_to_python(void* /*context*/, gemmsmith_log_level level, const char* message) {
   if (!nb::is_alive()) return;
@@ -157,12 +137,25 @@ nb::tuple view_dlpack(const char* name, nb::handle given, bool is_written) {
                     : view_as<nb::ndarray<nb::ro>>(name, given, "an array that DLPack can export");
 }
 
+void define_launcher(nb::module_& module) {
+  module.attr("OUTPUT") = kOutput;
+  module.attr("SCRATCH") = kScratch;
+  module.attr("FIRST_ARGUMENT") = kFirstArgument;
+  const nb::class_<Step> opaque_step(module, "Step");
+  nb::class_<Plan>(module, "Plan").def(nb::init<std::vector<Step>, nb::callable, int64_t>());
+  nb::class_<TensorExchange>(module, "TensorExchange").def(nb::init<nb::object, nb::object>());
+  nb::class_<Launcher>(module, "Launcher")
+      .def(nb::init<TensorExchange, nb::callable>())
+      .def("launch", &Launcher::launch);
+}
+
 void define(nb::module_& module) {
-  // PyTorch's table of custom operators keeps prepared operations past the interpreter's end.
+  // PyTorch's table of custom operators keeps launchers past the interpreter's end.
   nb::set_leak_warnings(false);
   module.def("version", gemmsmith_version);
   module.def("packed_layout_version", gemmsmith_packed_layout_version);
   module.def("view_dlpack", view_dlpack);
+  define_launcher(module);
 
   nb::class_<Op>(module, "Op")
       .def("workspace_bytes", bytes_of<gemmsmith_op_workspace_bytes>)
@@ -170,6 +163,9 @@ void define(nb::module_& module) {
       .def("run_gemm", run<gemmsmith_gemm_args, gemmsmith_gemm_run>)
       .def("run_quantize", run<gemmsmith_quantize_args, gemmsmith_quantize_run>)
       .def("run_moe", run<gemmsmith_moe_args, gemmsmith_moe_run>)
+      .def("step_gemm", step<gemmsmith_gemm_args, gemmsmith_gemm_run>)
+      .def("step_quantize", step<gemmsmith_quantize_args, gemmsmith_quantize_run>)
+      .def("step_moe", step<gemmsmith_moe_args, gemmsmith_moe_run>)
       .def("packed_bytes", bytes_of<gemmsmith_packed_bytes>)
       .def("pack", pack)
       .def("experts_packed_bytes", experts_packed_bytes)

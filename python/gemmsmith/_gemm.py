@@ -48,6 +48,10 @@ class Gemm:
         return self.activations or ("bf16" if self.weights in FOUR_BIT else self.weights)
 
     @property
+    def _out_width(self) -> int:
+        return self.n // 2 if self.nonlinearity in GATED else self.n
+
+    @property
     def _matrix(self) -> WeightMatrix:
         shape = (*self._batch, self.n, self.k)
         return WeightMatrix(self.weights, shape, self._activations, self.group_size, self.weight_scale_layout)
@@ -57,7 +61,7 @@ def _run_operands(problem: Gemm, m: int, packed_bytes: int) -> dict[str, Operand
     batch, n = problem._batch, problem.n
     output = problem.output or ("fp16" if problem._activations == "fp16" else "bf16")
     x_shape = (*batch, m, problem.k)
-    out_shape = (*batch, m, n // 2 if problem.nonlinearity in GATED else n)
+    out_shape = (*batch, m, problem._out_width)
     weights, scales, zeros = problem._matrix.plain("weight_stride", "weight_batch_stride", "weight_scale_stride")
     if _is_packed(problem):
         weights, scales, zeros = Operand(BYTES, (packed_bytes,)), None, None

@@ -37,6 +37,13 @@ def _text_of(path: Path | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 
+def token_counts(m: Iterable[int]) -> list[int]:
+    sizes = list(m)
+    if not all(isinstance(size, Integral) for size in sizes):
+        raise TypeError(f'"m" is {sizes}, but must hold integers')
+    return sizes
+
+
 class Runner:
     """Prepares problems for one device: "cuda:N" or "host". Messages go to the logger "gemmsmith"."""
 
@@ -77,10 +84,7 @@ class Runner:
 
     def tune(self, m: Iterable[int] = (), *, budget_seconds: float | None = None) -> None:
         """Tunes the living operations' problems into the cache. Prepare them again to use the result."""
-        sizes = list(m)
-        if not all(isinstance(size, Integral) for size in sizes):
-            raise TypeError(f'"m" is {sizes}, but must hold integers')
-        self._handle.tune(sizes, budget_seconds or 0)
+        self._handle.tune(token_counts(m), budget_seconds or 0)
 
     def counters(self) -> Counters:
         return Counters(*self._handle.counters())
@@ -111,6 +115,7 @@ class Op(Generic[ProblemT]):
         self._handle = getattr(runner._handle, f"prepare_{kind}")(dataclasses.asdict(problem))
         self.workspace_bytes: int = self._handle.workspace_bytes()
         self._launch = getattr(self._handle, f"run_{kind}")
+        self._step = getattr(self._handle, f"step_{kind}")
         self._checker = lru_cache(maxsize=256)(lambda m: Checker(operands(problem, m), runner.device))
 
     def choice(self, m: int) -> Choice:

@@ -110,8 +110,6 @@ def test_modules_survive_copies_and_moves(device, quantize, tmp_path):
     torch.save(block, tmp_path / "block.pt")
     for other in (loaded, moved, torch.load(tmp_path / "block.pt", weights_only=False)):
         assert torch.equal(other(x), block(x))
-    with pytest.raises(TypeError, match=r"made for torch\.bfloat16"):
-        block.half()
     if quantize == "nvfp4":
         with pytest.raises(ValueError, match=r'"moe\.packed_layout_version" is 99'):
             loaded.load_state_dict({**block.state_dict(), "moe.packed_layout_version": torch.tensor([99])})
@@ -183,7 +181,7 @@ def test_the_operators_keep_their_contract(device):
     graph = torch.export.export(block, (x,)).module()
     assert torch.equal(graph(x), block(x))
     first = block.first
-    torch.library.opcheck(torch.ops.gemmsmith.linear, (x, first.codes, first.scales, first.bias, 128, first._problem))
+    torch.library.opcheck(torch.ops.gemmsmith.linear, (x, first.codes, first.scales, first.bias, 128, first.problem))
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

@@ -2,7 +2,8 @@
 
 from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._moe import MoE
+from gemmsmith.torch._reload import load_weights
 from gemmsmith.torch._runners import configure, counters, tune
 from gemmsmith.torch._swap import swap_layers
 
-__all__ = ["Linear", "MoE", "configure", "counters", "swap_layers", "tune"]
+__all__ = ["Linear", "MoE", "configure", "counters", "load_weights", "swap_layers", "tune"]

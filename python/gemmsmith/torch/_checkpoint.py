@@ -9,11 +9,10 @@ from torch import Tensor
 
 from gemmsmith._arrays import dtype_name
 from gemmsmith._formats import ceil_div
+from gemmsmith.torch._problems import FORMAT_OF, HALVES
 
 Config = Mapping[str, Any]
 """The `quantization_config` of a model's config.json."""
-
-FORMAT_OF = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
 # Activations stay in 16 bits, or get FP8 scales from their own values. The others belong to attention.
 _UNUSED = ("input_scale", "input_global_scale", "activation_scale", "q_scale", "k_scale", "v_scale")
@@ -104,10 +103,11 @@ def _read_fp8(unread: _Unread, values: Tensor, config: Config) -> Stored:
         raise NotImplementedError(f'"weight_block_size" is {block}, but only 128 x 128 is supported')
     name = unread.first_of("weight_scale", "weight_scale_inv")
     blocks = (*experts, ceil_div(n, 128), ceil_div(k, 128))
-    shapes = (*experts,), (*experts, 1), (*experts, 1, 1), (*experts, n), (*experts, n, 1), blocks
+    modelopt_blocks = (*blocks[:-1], 1, blocks[-1], 1)
+    shapes = (*experts,), (*experts, 1), (*experts, 1, 1), (*experts, n), (*experts, n, 1), blocks, modelopt_blocks
     scales = _float_scales(name, unread.take(name, *shapes))
-    if scales.shape == blocks:
-        return Stored("fp8_block", n, k, values, scales)
+    if scales.shape in (blocks, modelopt_blocks):
+        return Stored("fp8_block", n, k, values, scales.reshape(blocks))
     return Stored("fp8_row", n, k, values, scales.reshape(*experts, -1).expand(*experts, n))
 
 
@@ -158,12 +158,33 @@ def _gptq_or_awq(config: Config) -> str:
     return layout if method == "gptq" else "awq"
 
 
+def _gptq_zeros(zeros: Tensor, source: str, config: Config) -> Tensor:
+    """Checkpoints often name the wrong one of GPTQ's two formats, whose stored zero points differ by one."""
+    other = "gptq_v2" if source == "gptq" else "gptq"
+    is_symmetric = config.get("sym")
+    if (is_symmetric is not None and not is_symmetric) or (zeros == _SYMMETRIC_WORD[source]).all():
+        return zeros
+    if (zeros == _SYMMETRIC_WORD[other]).all():
+        if is_symmetric:
+            return torch.full_like(zeros, _SYMMETRIC_WORD[source])
+        raise ValueError(
+            f'"qzeros" holds the symmetric zero points of {other}, but the "checkpoint_format" of "config" is '
+            f'{source}; correct that, or give its "sym"'
+        )
+    # "dynamic" can make single modules asymmetric.
+    if is_symmetric and not config.get("dynamic"):
+        raise ValueError('"qzeros" holds zero points other than 8, but "config" says that "sym" is true')
+    return zeros
+
+
 def _read_gptq_or_awq(unread: _Unread, values: Tensor, config: Config) -> Stored:
     source, group_size = _gptq_or_awq(config), config["group_size"]
     rows, columns = values.shape[-2:]
     k, n = (rows, 8 * columns) if source == "awq" else (8 * rows, columns)
     groups = ceil_div(k, group_size) if group_size > 0 else 1
     scales, zeros = unread.take("scales", (groups, n)), unread.take("qzeros", (groups, n // 8))
+    if source != "awq":
+        zeros = _gptq_zeros(zeros, source, config)
     _check_group_order("g_idx", unread.take_if_there("g_idx", (k,)), group_size)
     return Stored("int4", n, k, values, scales, zeros, source=source, group_size=group_size)
 
@@ -179,19 +200,23 @@ def _read_weights(unread: _Unread, config: Config, rank: int) -> Stored:
         return _read_fp4(unread, values.view(torch.uint8))
     if values.dtype == torch.float8_e4m3fn:
         return _read_fp8(unread, values, config)
-    if values.dtype not in (torch.bfloat16, torch.float16):
+    if values.dtype not in HALVES:
         raise NotImplementedError(
             str(_wrong(name, values, "only bfloat16, float16, FP8 and 4-bit weights are supported"))
         )
     return Stored(FORMAT_OF[values.dtype], values.shape[-2], values.shape[-1], values)
 
 
+def as_mapping(config: Any) -> Config:
+    """transformers turns the configs of the methods that it knows into objects."""
+    mapping: Config | None = config.to_dict() if hasattr(config, "to_dict") else config
+    return mapping or {}
+
+
 def read(tensors: Mapping[str, Tensor], config: Config | None, rank: int = 2) -> Stored:
     """`tensors` are one module's, by their names within it. A rank of 3 reads a stack of experts."""
-    if config is not None and hasattr(config, "to_dict"):
-        config = config.to_dict()
     unread = _Unread(tensors)
-    stored = _read_weights(unread, config or {}, rank)
+    stored = _read_weights(unread, as_mapping(config), rank)
     bias = unread.take_if_there("bias", (*stored.values.shape[:-2], stored.n))
     if bias is not None and bias.dtype not in FORMAT_OF:
         raise _wrong("bias", bias, "must be bfloat16, float16 or float32")
@@ -217,6 +242,31 @@ def _columns(parts: Sequence[Stored], same: Sequence[str]) -> dict[str, list[Ten
                 f"parts must be stored alike, but part 0 has {first} and part {index} {kind(part)}"
             )
     return {name: [getattr(part, name) for part in parts] for name in _TENSORS if getattr(parts[0], name) is not None}
+
+
+def _zero_padded(tensor: Tensor, axis: int, extent: int) -> Tensor:
+    shape = list(tensor.shape)
+    shape[axis] = extent
+    padded = tensor.new_zeros(shape)
+    padded.narrow(axis, 0, tensor.shape[axis]).copy_(tensor)
+    return padded
+
+
+def with_whole_row_blocks(part: Stored) -> Stored:
+    """Fills the last 128 x 128 blocks with rows of zeros, so that a part fused after this one starts its own."""
+    if part.format != "fp8_block" or part.n % 128 == 0:
+        return part
+    n = ceil_div(part.n, 128) * 128
+    bias = None if part.bias is None else _zero_padded(part.bias, -1, n)
+    return replace(part, n=n, values=_zero_padded(part.values, -2, n), bias=bias)
+
+
+def with_whole_column_blocks(part: Stored) -> Stored:
+    """For the matrix that takes the outputs of one padded by `with_whole_row_blocks`."""
+    if part.format != "fp8_block" or part.k % 128 == 0:
+        return part
+    k = ceil_div(part.k, 128) * 128
+    return replace(part, k=k, values=_zero_padded(part.values, -1, k))
 
 
 def fuse(parts: Sequence[Stored]) -> Stored:

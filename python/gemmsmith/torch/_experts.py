@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gemmsmith.torch._checkpoint import Config, Stored, fuse, read, stack
+from gemmsmith.torch._checkpoint import (
+    Config,
+    Stored,
+    fuse,
+    read,
+    stack,
+    with_whole_column_blocks,
+    with_whole_row_blocks,
+)
 
 GPT_OSS_OPTIONS: dict[str, Any] = {"gate_order": "interleaved", "gate_alpha": 1.702, "gate_beta": 1.0, "limit": 7.0}
 
@@ -28,6 +36,11 @@ class Experts(NamedTuple):
     w1: Stored
     w2: Stored
     first_id: int | None  # of experts that were stored apart; their gate rows now come first
+
+
+def transposed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Turns stacked matrices between N x K and the K x N that transformers has for some models."""
+    return {name: tensor.mT if name.endswith("_proj") else tensor for name, tensor in tensors.items()}
 
 
 def _match(pattern: re.Pattern[str], name: str) -> tuple[str, ...]:
@@ -61,10 +74,21 @@ def _read_apart(tensors: Mapping[str, Tensor], config: Config | None) -> Experts
             raise ValueError(f"expert {expert} has no {role} projection")
         return read(modules[expert, role], config)
 
+    def matrices(expert: int) -> tuple[Stored, Stored]:
+        up, down = matrix(expert, "up"), matrix(expert, "down")
+        if not is_gated:
+            return up, down
+        gate = matrix(expert, "gate")
+        if not gate.n == up.n == down.k:
+            raise ValueError(
+                f"expert {expert} has {gate.n} gate rows, {up.n} up rows and {down.k} down columns, which must be equal"
+            )
+        return fuse([with_whole_row_blocks(gate), with_whole_row_blocks(up)]), with_whole_column_blocks(down)
+
+    is_gated = any(role == "gate" for _, role in modules)
     ids = range(min(modules)[0], max(modules)[0] + 1)
-    first_roles = ("gate", "up") if any(role == "gate" for _, role in modules) else ("up",)
-    w1 = stack([fuse([matrix(expert, role) for role in first_roles]) for expert in ids])
-    return Experts(w1, stack([matrix(expert, "down") for expert in ids]), ids.start)
+    w1, w2 = zip(*map(matrices, ids), strict=True)
+    return Experts(stack(w1), stack(w2), ids.start)
 
 
 def _with_groups_of(other: Stored, matrix: Stored) -> Stored:

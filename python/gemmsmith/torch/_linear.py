@@ -1,83 +1,49 @@
-"""The linear layer and its custom operator."""
+"""The linear layer."""
 
-from functools import cache
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gemmsmith import Gemm, Quantize
-from gemmsmith._formats import FOUR_BIT, GATED, SIXTEEN_BIT, ceil_div
+from gemmsmith import Gemm
+from gemmsmith._formats import FOUR_BIT, GATED
 from gemmsmith.torch import _checkpoint as checkpoint
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
-from gemmsmith.torch._checkpoint import FORMAT_OF
-from gemmsmith.torch._gradients import without_gradient
-from gemmsmith.torch._module import WeightModule
-from gemmsmith.torch._runners import prepared, stream_on, text_of, workspace_for
+from gemmsmith.torch._checkpoint import Config, Stored
+from gemmsmith.torch._module import WeightModule, copy_in_place
+from gemmsmith.torch._operators import linear, linear_fp8
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of
+from gemmsmith.torch._runners import prepare
 
 _OPTIONS = ("nonlinearity", "gate_order", "gate_alpha", "gate_beta", "limit", "batch_invariant")
 
 
-@cache
-def _quantizer(k: int, source: str, target: str) -> str:
-    return text_of(Quantize(k=k, max_m=0, input=source, output=target))
-
-
-def _to_fp8(x: Tensor, problem: Gemm, stream: int) -> tuple[Tensor, Tensor]:
-    m, k, device = len(x), problem.k, x.device
-    if problem.weights == "fp8_block":
-        # The tensor cores' loads need each row of scales on 16 bytes.
-        scales = x.new_empty((ceil_div(k, 128), ceil_div(m, 4) * 4), dtype=torch.float32)[:, :m]
-    else:
-        scales = x.new_empty(m, dtype=torch.float32)
-    codes = x.new_empty((m, k), dtype=torch.float8_e4m3fn)
-    op = prepared(_quantizer(k, str(problem.output), problem.weights), device, m)
-    op.run(x, codes, scales, workspace=workspace_for(op, device), stream=stream)
-    return codes, scales
-
-
-def _linear(x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str) -> Tensor:
-    rows, device = weights.as_rows(x), weight.device
-    m, stream = rows.shape[0], stream_on(device)
-    op = prepared(problem, device, m)
-    out = x.new_empty((m, width))
-    if op.problem.weights.startswith("fp8"):
-        rows, x_scales = _to_fp8(rows, op.problem, stream)
-        arrays = {"x_scales": x_scales, "weight_scales": scales}
-    else:
-        arrays = {"channel_scales": scales}
-    op.run(rows, weight, out, bias=bias, workspace=workspace_for(op, device), stream=stream, **arrays)
-    return out if x.dim() == 2 else out.view(*x.shape[:-1], width)
-
-
-def _fake_linear(
-    x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str
-) -> Tensor:
-    return x.new_empty((*x.shape[:-1], width))
-
-
-torch.library.define(
-    "gemmsmith::linear", "(Tensor x, Tensor weight, Tensor? scales, Tensor? bias, int width, str problem) -> Tensor"
-)
-torch.library.impl("gemmsmith::linear", ("cpu", "cuda"), _linear)
-torch.library.register_fake("gemmsmith::linear", _fake_linear)
-
-
-def _read_part(part: weights.Source, config: checkpoint.Config | None) -> checkpoint.Stored:
+def _tensors_of(part: weights.Source) -> weights.Tensors:
     if isinstance(part, torch.nn.Linear):
         patterns.check_replaceable(part)
         part = part.state_dict()
-    return checkpoint.read(weights.tensors_of("parts", part, "an nn.Linear"), config)
+    return weights.tensors_of("parts", part, "an nn.Linear")
 
 
-def _check_gate_and_up(parts: list[checkpoint.Stored], problem: Gemm) -> None:
-    if len(parts) != 2 or problem.nonlinearity not in GATED:
-        return
+def _gate_and_up(parts: list[Stored], nonlinearity: str, gate_order: str) -> list[Stored]:
+    """The parts, checked and padded if they are the two of a gated product."""
+    if len(parts) != 2 or nonlinearity not in GATED:
+        return parts
     if parts[0].n != parts[1].n:
         raise ValueError(f'"parts" have {parts[0].n} and {parts[1].n} rows, but a gate and an up part must be alike')
-    if problem.gate_order == "interleaved":
+    if gate_order == "interleaved":
         raise ValueError('"gate_order" is interleaved, but two parts are a gate and an up part, one after the other')
+    return [checkpoint.with_whole_row_blocks(part) for part in parts]
+
+
+def _operands_for(problem: Gemm, stored: Stored) -> list[Tensor | None]:
+    weight, scales = stored.values, stored.scales
+    if stored.format in FOUR_BIT:
+        op = prepare(text_of(problem), stored.values.device, 1)
+        weight, scales = weights.pack(op.pack, op.packed_bytes, stored, op.problem.activations), stored.factors
+    return [None if tensor is None else tensor.contiguous() for tensor in (weight, scales, stored.bias)]
 
 
 class Linear(WeightModule):
@@ -89,20 +55,29 @@ class Linear(WeightModule):
     `gate_order`, `gate_alpha`, `gate_beta`, `limit` and `batch_invariant`.
     """
 
+    part_rows: tuple[int, ...] = ()
+
+    # What swap_layers made it from: the names of the layers that it fuses, and a weight that it shared before rounding.
+    part_names: tuple[str, ...] = ()
+    rounded_from: tuple[torch.nn.Parameter, ...] = ()
+
     def __init__(
         self,
-        *parts: weights.Source,
+        *parts: weights.Source | Stored,
         dtype: torch.dtype | None = None,
         quantize: str | None = None,
-        config: checkpoint.Config | None = None,
+        config: Config | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
         if not parts:
             raise TypeError('"parts" is empty: pass an nn.Linear, or the tensors of one')
         weights.check_options(options, _OPTIONS)
-        read = [_read_part(part, config) for part in parts]
+        read = [part if isinstance(part, Stored) else checkpoint.read(_tensors_of(part), config) for part in parts]
         self.dtype = weights.activation_dtype(read[0], dtype)
+        self.part_rows = tuple(part.n for part in read)
+        nonlinearity = options.get("nonlinearity", "none")
+        read = _gate_and_up(read, nonlinearity, options.get("gate_order", "first"))
         stored = checkpoint.fuse([weights.quantized(part, quantize) for part in read])
         half = FORMAT_OF[self.dtype]
         problem = Gemm(
@@ -115,22 +90,53 @@ class Linear(WeightModule):
             **weights.problem_fields(stored),
             **options,
         )
-        _check_gate_and_up(read, problem)
         self.in_features = stored.k
-        self.out_features = stored.n // 2 if problem.nonlinearity in GATED else stored.n
-        op = prepared(text_of(problem), stored.values.device, 1)
-        if stored.format in FOUR_BIT:
-            weight, scales = weights.pack(op.pack, op.packed_bytes, stored, self.dtype), stored.factors
-        else:
-            weight, scales = stored.values, stored.scales
+        self.out_features = sum(self.part_rows) // (2 if nonlinearity in GATED else 1)
         # Code that reads a layer's `weight` must not take codes for values.
-        name = "weight" if stored.format in SIXTEEN_BIT else "codes"
-        self._hold(problem, **{name: weight}, scales=scales, bias=stored.bias)
+        names = ("weight" if stored.format in DTYPE_OF else "codes", "scales", "bias")
+        self._hold(problem, dict(zip(names, _operands_for(problem, stored), strict=True)))
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.dim() == 0 or x.shape[-1] != self.in_features:
-            raise ValueError(f'"x" has shape {tuple(x.shape)}, but its last extent must be {self.in_features}')
-        out: Tensor = torch.ops.gemmsmith.linear.default(
-            x, getattr(self, self._weights_name), self.scales, self.bias, self.out_features, self._problem
-        )
-        return without_gradient(out, x)
+    def _set_problem(self, text: str) -> None:
+        super()._set_problem(text)
+        self.width: int = problem_of(text)._out_width  # `out_features`, and any padding
+
+    def forward(self, x: Tensor, x_scales: Tensor | None = None) -> Tensor:
+        """With FP8 weights, x may be FP8 codes, with their `x_scales`: for the tensor, each token or each block."""
+        dtype = None
+        if self._casts_inputs or torch._C._is_any_autocast_enabled():
+            x, (weight, scales, bias), problem, dtype = self._cast(x)
+        else:
+            (weight, scales, bias), problem = self.operands(), self.problem
+        if x_scales is None:
+            out = linear(x, weight, scales, bias, self.width, problem)
+        else:
+            out = linear_fp8(x, x_scales, weight, scales, bias, self.width, problem)
+        if self.width != self.out_features:
+            out = out[..., : self.out_features].contiguous()
+        return out if dtype is None else out.to(dtype)
+
+    def rows_of_part(self, index: int) -> slice:
+        """Where a part lies in the fused weights and bias."""
+        padding = (problem_of(self.problem).n - sum(self.part_rows)) // len(self.part_rows)
+        start = sum(self.part_rows[:index]) + index * padding
+        return slice(start, start + self.part_rows[index])
+
+    def check_weights(self, *parts: weights.Source, config: Config | None = None) -> list[Stored]:
+        """Reads what `load_weights` is given, and raises what it would."""
+        problem = problem_of(self.problem)
+        read = [checkpoint.read(weights.as_held(_tensors_of(part), self.dtype, self._device), config) for part in parts]
+        rows = tuple(part.n for part in read)
+        n = self.out_features * (2 if problem.nonlinearity in GATED else 1)
+        if sum(rows) != n or (len(rows) == len(self.part_rows) and rows != self.part_rows):
+            raise ValueError(f"the new weights have {rows} rows, but the layer has {self.part_rows or n}")
+        read = _gate_and_up(read, problem.nonlinearity, problem.gate_order)
+        for part in read:
+            weights.check_fits(replace(part, n=sum(each.n for each in read)), problem, problem.n, problem.k)
+        return read
+
+    def load_weights(self, *parts: weights.Source, config: Config | None = None) -> None:
+        """Takes new `parts` in place: they are fused, rounded and packed as this layer's were."""
+        problem = problem_of(self.problem)
+        read = self.check_weights(*parts, config=config)
+        stored = checkpoint.fuse([weights.rounded_for(problem, part) for part in read])
+        copy_in_place(zip(self.operands(), _operands_for(problem, stored), strict=True))

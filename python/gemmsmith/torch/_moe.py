@@ -1,4 +1,4 @@
-"""The mixture-of-experts layer and its custom operator."""
+"""The mixture-of-experts layer."""
 
 from functools import partial
 from typing import Any
@@ -10,52 +10,19 @@ import gemmsmith
 from gemmsmith._formats import FOUR_BIT, GATED
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
-from gemmsmith.torch._checkpoint import FORMAT_OF, Config, Stored
-from gemmsmith.torch._experts import GPT_OSS_OPTIONS, read_experts
-from gemmsmith.torch._gradients import without_gradient
-from gemmsmith.torch._module import WeightModule
-from gemmsmith.torch._runners import prepared, stream_on, text_of, workspace_for
+from gemmsmith.torch._checkpoint import Config, Stored
+from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts, read_experts, transposed
+from gemmsmith.torch._module import WeightModule, copy_in_place
+from gemmsmith.torch._operators import moe
+from gemmsmith.torch._plans import MOE_OPERANDS
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of
+from gemmsmith.torch._runners import prepare
 
 _OPTIONS = (
     *("nonlinearity", "gate_order", "gate_alpha", "gate_beta", "limit", "batch_invariant", "total_experts"),
     *("router", "logit_format", "expert_groups", "top_groups", "routed_scale", "weight_on_input"),
 )
-_BUFFERS = (
-    "w1",
-    "w1_scales",
-    "w1_alpha",
-    "w1_gate_scales",
-    "w1_bias",
-    "w2",
-    "w2_scales",
-    "w2_alpha",
-    "w2_bias",
-    "router_bias",
-)
-
-
-def _moe(
-    x: Tensor, routing: Tensor, routing_weights: Tensor | None, first_expert: int, problem: str, *buffers: Any
-) -> Tensor:
-    rows, device = weights.as_rows(x), buffers[0].device
-    op = prepared(problem, device, rows.shape[0])
-    out = x.new_empty(x.shape)
-    arrays = dict(zip(_BUFFERS, buffers, strict=True))
-    arrays["ids" if op.problem.router == "none" else "logits"] = weights.as_rows(routing).contiguous()
-    if routing_weights is not None:
-        arrays["routing_weights"] = weights.as_rows(routing_weights).contiguous()
-    workspace, stream = workspace_for(op, device), stream_on(device)
-    op.run(rows, out=out.view(rows.shape), first_expert=first_expert, workspace=workspace, stream=stream, **arrays)
-    return out
-
-
-torch.library.define(
-    "gemmsmith::moe",
-    "(Tensor x, Tensor routing, Tensor? routing_weights, int first_expert, str problem, "
-    f"{', '.join(f'Tensor? {name}' for name in _BUFFERS)}) -> Tensor",
-)
-torch.library.impl("gemmsmith::moe", ("cpu", "cuda"), _moe)
-torch.library.register_fake("gemmsmith::moe", lambda x, *rest: x.new_empty(x.shape))
+_MATRICES = ("w1", "w2")
 
 
 def _check_pair(w1: Stored, w2: Stored, is_gated: bool) -> None:
@@ -71,6 +38,46 @@ def _check_pair(w1: Stored, w2: Stored, is_gated: bool) -> None:
             raise NotImplementedError(f'the two matrices of "experts" differ in {name}: {value} and {second[name]}')
 
 
+def _check_order(read: Experts, gate_order: str, first_expert: int | None) -> None:
+    if read.first_id is not None and gate_order != "first":
+        raise ValueError('"gate_order" is for stacked experts; those stored apart name their gate')
+    if read.first_id and first_expert not in (None, read.first_id):
+        raise ValueError(f'"first_expert" is {first_expert}, but the names of the experts start at {read.first_id}')
+
+
+def _tensors_of(experts: weights.Source) -> tuple[weights.Tensors, dict[str, Any]]:
+    """With the options that they imply."""
+    if isinstance(experts, torch.nn.Module) and patterns.is_experts(experts):
+        patterns.check_replaceable(experts)
+        return patterns.experts_arguments(experts)
+    tensors = weights.tensors_of("experts", experts, "the experts of a transformers model")
+    return tensors, GPT_OSS_OPTIONS if "gate_up_proj_blocks" in tensors else {}
+
+
+def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, Tensor | None]:
+    operands: dict[str, Tensor | None] = dict.fromkeys(MOE_OPERANDS)
+    for name, matrix in zip(_MATRICES, (w1, w2), strict=True):
+        if matrix.format in FOUR_BIT:
+            op = prepare(text_of(problem), matrix.values.device, 1)
+            operands[name] = weights.pack(partial(op.pack, name), op.packed_bytes[name], matrix, op.problem.activations)
+        else:
+            operands[name], operands[f"{name}_scales"] = matrix.values, matrix.scales
+        operands[f"{name}_bias"] = matrix.bias
+    if w1.factors is not None and w2.factors is not None:
+        gate_row, up_row = (-1, 0) if problem.gate_order == "last" else (0, -1)
+        operands["w1_alpha"] = w1.factors[:, up_row].clone()
+        operands["w1_gate_scales"] = w1.factors[:, gate_row].clone() if problem.nonlinearity in GATED else None
+        operands["w2_alpha"] = w2.factors[:, 0].clone()
+    return {name: None if tensor is None else tensor.contiguous() for name, tensor in operands.items()}
+
+
+def _under_stock_names(operands: dict[str, Tensor | None], is_transposed: bool) -> dict[str, Tensor | None]:
+    """As transformers names and shapes them, so that code which updates its parameters finds ours."""
+    names = {"w1": "gate_up_proj", "w1_bias": "gate_up_proj_bias", "w2": "down_proj", "w2_bias": "down_proj_bias"}
+    renamed: dict[str, Any] = {names.get(name, name): tensor for name, tensor in operands.items()}
+    return transposed(renamed) if is_transposed else renamed
+
+
 class MoE(WeightModule):
     """The routed experts of a mixture-of-experts layer, for inference.
 
@@ -80,9 +87,12 @@ class MoE(WeightModule):
     settle.
     """
 
+    source_is_transposed = False  # the module that it was made from has K x N matrices, as gpt-oss does
+    _holds_transposed = False
+
     def __init__(
         self,
-        experts: weights.Source,
+        experts: weights.Source | Experts,
         *,
         top_k: int,
         dtype: torch.dtype | None = None,
@@ -94,25 +104,17 @@ class MoE(WeightModule):
     ) -> None:
         super().__init__()
         weights.check_options(options, _OPTIONS)
-        if isinstance(experts, torch.nn.Module) and patterns.is_experts(experts):
-            patterns.check_replaceable(experts)
-            experts, own_options = patterns.experts_arguments(experts)
-            options = {**own_options, **options}
-        tensors = weights.tensors_of("experts", experts, "the experts of a transformers model")
-        if "gate_up_proj_blocks" in tensors:
-            options = {**GPT_OSS_OPTIONS, **options}
-        w1, w2, first_id = read_experts(tensors, config)
-        if first_id is not None and options.get("gate_order", "first") != "first":
-            raise ValueError('"gate_order" is for stacked experts; those stored apart name their gate')
-        if first_id and first_expert not in (None, first_id):
-            raise ValueError(f'"first_expert" is {first_expert}, but the names of the experts start at {first_id}')
-        self.dtype = weights.activation_dtype(w1, dtype)
-        self.first_expert = first_expert or first_id or 0
-        self._takes_ids = options.get("router", "none") == "none"
-        is_gated = options.get("nonlinearity", "swiglu") in GATED
-        _check_pair(w1, w2, is_gated)
-        w1, w2 = weights.quantized(w1, quantize), weights.quantized(w2, quantize)
-        if not self._takes_ids:
+        if isinstance(experts, Experts):
+            read = experts
+        else:
+            tensors, implied = _tensors_of(experts)
+            read, options = read_experts(tensors, config), {**implied, **options}
+        _check_order(read, options.get("gate_order", "first"), first_expert)
+        self.dtype = weights.activation_dtype(read.w1, dtype)
+        self.first_expert = first_expert or read.first_id or 0
+        _check_pair(read.w1, read.w2, options.get("nonlinearity", "swiglu") in GATED)
+        w1, w2 = weights.quantized(read.w1, quantize), weights.quantized(read.w2, quantize)
+        if options.get("router", "none") != "none":
             options.setdefault("logit_format", FORMAT_OF[self.dtype])
         problem = gemmsmith.MoE(
             experts=len(w1.values),
@@ -125,31 +127,51 @@ class MoE(WeightModule):
             **{**weights.problem_fields(w1), "zero_points": w1.has_zero_points or w2.has_zero_points},
             **options,
         )
-        op = prepared(text_of(problem), w1.values.device, 1)
+        operands = _operands_for(problem, w1, w2)
+        operands["router_bias"] = None if router_bias is None else router_bias.detach().float().contiguous()
+        if isinstance(experts, torch.nn.Module):
+            self.source_is_transposed = bool(experts.is_transposed)
+            if w1.format in DTYPE_OF:
+                self._holds_transposed = self.source_is_transposed
+                operands = _under_stock_names(operands, self._holds_transposed)
+        self._hold(problem, operands)
 
-        buffers: dict[str, Tensor | None] = dict.fromkeys(_BUFFERS)
-        for name, matrix in (("w1", w1), ("w2", w2)):
-            if matrix.format in FOUR_BIT:
-                buffers[name] = weights.pack(partial(op.pack, name), op.packed_bytes[name], matrix, self.dtype)
-            else:
-                buffers[name], buffers[f"{name}_scales"] = matrix.values, matrix.scales
-            buffers[f"{name}_bias"] = matrix.bias
-        if w1.factors is not None and w2.factors is not None:
-            buffers["w2_alpha"] = w2.factors[:, 0].clone()
-            gate_row, up_row = (-1, 0) if problem.gate_order == "last" else (0, -1)
-            buffers["w1_alpha"] = w1.factors[:, up_row].clone()
-            buffers["w1_gate_scales"] = w1.factors[:, gate_row].clone() if is_gated else None
-        buffers["router_bias"] = None if router_bias is None else router_bias.detach().float()
-        self._hold(problem, **buffers)
+    def operands(self) -> list[Any]:
+        held = super().operands()
+        if not self._holds_transposed:
+            return held
+        return [each.mT if name in _MATRICES else each for name, each in zip(MOE_OPERANDS, held, strict=True)]
 
     def forward(self, x: Tensor, routing: Tensor, routing_weights: Tensor | None = None) -> Tensor:
         """`routing` is each token's expert ids, with their `routing_weights`; or with a `router`, its logits."""
-        if self._takes_ids and routing.dtype == torch.int64:
-            routing = routing.int()
-        if routing_weights is not None and routing_weights.is_floating_point():
-            routing_weights = routing_weights.float()
-        buffers = [getattr(self, name) for name in _BUFFERS]
-        out: Tensor = torch.ops.gemmsmith.moe.default(
-            x, routing, routing_weights, self.first_expert, self._problem, *buffers
-        )
-        return without_gradient(out, x, routing, routing_weights)
+        if self._casts_inputs or torch._C._is_any_autocast_enabled():
+            x, operands, problem, dtype = self._cast(x)
+            return moe(x, routing, routing_weights, self.first_expert, problem, *operands).to(dtype)
+        return moe(x, routing, routing_weights, self.first_expert, self.problem, *self.operands())
+
+    def check_weights(self, experts: weights.Source, *, config: Config | None = None) -> Experts:
+        """Reads what `load_weights` is given, and raises what it would."""
+        problem = problem_of(self.problem)
+        read = read_experts(weights.as_held(_tensors_of(experts)[0], self.dtype, self._device), config)
+        _check_order(read, problem.gate_order, self.first_expert)
+        for name, matrix in zip(_MATRICES, (read.w1, read.w2), strict=True):
+            count, n, k = problem._matrix(name).shape
+            if len(matrix.values) != count:
+                raise ValueError(f"the new weights have {len(matrix.values)} experts, but the layer has {count}")
+            weights.check_fits(matrix, problem, n, k)
+        return read
+
+    def load_weights(self, experts: weights.Source, *, config: Config | None = None) -> None:
+        """Takes new `experts` in place: they are stacked, rounded and packed as this layer's were."""
+        problem = problem_of(self.problem)
+        w1, w2, _ = self.check_weights(experts, config=config)
+        new = _operands_for(problem, weights.rounded_for(problem, w1), weights.rounded_for(problem, w2))
+        copy_in_place(zip(self.operands(), new.values(), strict=True))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any, **named: Any) -> None:
+        # Version 1 stored all experts under the operands' names.
+        for operand, name in zip(MOE_OPERANDS, self.operand_names, strict=True):
+            if operand != name and prefix + operand in state:
+                tensor = state.pop(prefix + operand)
+                state[prefix + name] = tensor.mT if self._holds_transposed and operand in _MATRICES else tensor
+        super()._load_from_state_dict(state, prefix, *rest, **named)

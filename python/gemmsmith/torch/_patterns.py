@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from gemmsmith.torch._experts import GPT_OSS_OPTIONS
+from gemmsmith.torch._checkpoint import Config, as_mapping
+from gemmsmith.torch._experts import GPT_OSS_OPTIONS, transposed
 
 QKV = ("q_proj", "k_proj", "v_proj")
 
@@ -31,6 +32,36 @@ _GATED_FORMS = {
     "NewGELUActivation": "geglu_tanh",
     "PytorchGELUTanh": "geglu_tanh",
 }
+
+
+# The children of peft's modules that belong to the model that it wraps.
+_WRAPPED_BY_PEFT = ("base_model", "model", "base_layer", "original_module")
+
+
+def holds_values(tensor: Tensor) -> bool:
+    """As opposed to codes, which need scales."""
+    return bool(tensor.is_floating_point() and tensor.element_size() > 1)
+
+
+def quantization_config_of(model: nn.Module) -> Config | None:
+    """That of the outermost module with one, since the model may be wrapped, or be a part of a multimodal one."""
+    configs = (getattr(getattr(module, "config", None), "quantization_config", None) for module in model.modules())
+    return next((as_mapping(config) for config in configs if config is not None), None)
+
+
+def is_from_peft(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("peft.")
+
+
+def is_adapter(parent: nn.Module, name: str) -> bool:
+    return name not in _WRAPPED_BY_PEFT if is_from_peft(parent) else name.startswith("lora_")
+
+
+def check_wrapper(parent: nn.Module) -> None:
+    """peft's LoRA layer calls the layer that it wraps. Others look at its type or put their own weights into it."""
+    kind = type(parent)
+    if is_from_peft(parent) and (kind.__module__, kind.__name__) != ("peft.tuners.lora.layer", "Linear"):
+        raise NotImplementedError(f"peft's {kind.__name__} wraps it")
 
 
 def is_altered(module: nn.Module) -> bool:
@@ -117,6 +148,8 @@ def _children_whose_weight_is_read(kind: type) -> frozenset[str]:
 
 
 def reads_weight_of(parent: nn.Module, children: tuple[str, ...]) -> bool:
+    if is_from_peft(parent):
+        return bool(getattr(parent, "lora_variant", None))  # such as DoRA
     kind: type = type(parent)
     return not _children_whose_weight_is_read(kind).isdisjoint(children)
 
@@ -140,7 +173,7 @@ def experts_arguments(module: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and options for MoE."""
     tensors = dict(module.state_dict())
     if module.is_transposed:
-        tensors.update({name: tensor.mT for name, tensor in tensors.items() if name.endswith("_proj")})
+        tensors = transposed(tensors)
     if type(module).__name__ == "GptOssExperts":
         return tensors, {**GPT_OSS_OPTIONS, "gate_alpha": module.alpha, "limit": module.limit}
     nonlinearity = _GATED_FORMS.get(type(getattr(module, "act_fn", None)).__name__)

@@ -1,39 +1,31 @@
-"""A runner for each device, and the operations prepared on it.
-
-A custom operator takes only tensors and plain values, so it names its problem in text and finds the operation here.
-That also lets a module be copied, pickled and moved, and a compiled graph be cached on disk.
-"""
+"""A runner for each device, and the operations prepared on it."""
 
 import dataclasses
 import inspect
-import json
+import os
 import threading
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from gemmsmith import Gemm, MoE, Quantize, Runner
-from gemmsmith._runner import Counters
+from gemmsmith import Runner, _core
+from gemmsmith._runner import Counters, token_counts
+from gemmsmith.torch._capture import outside_capture
+from gemmsmith.torch._problems import problem_of
 
-# Workspaces grow with max_m, so a problem is prepared again, four times as large, when M outgrows it.
-FIRST_MAX_M = 64
+_PATH_OPTIONS = ("cache", "registry", "misses")
 
-_KINDS = {kind.__name__: kind for kind in (Gemm, MoE, Quantize)}
 _lock = threading.RLock()
 _options: dict[str, Any] = {}
 _runners: dict[torch.device, Runner] = {}
-_prepared: dict[tuple[str, torch.device, int], Any] = {}
-_retired: list[Any] = []  # a captured graph may still launch their kernels
+_prepared: dict[tuple[str, torch.device, int, bool], Any] = {}
 
+captured: set[Any] = set()
+"""Operations whose kernels a CUDA graph may still launch. Nothing tells us when a graph is gone."""
 
-def text_of(problem: Gemm | MoE | Quantize) -> str:
-    given = {
-        field.name: value
-        for field in dataclasses.fields(problem)
-        if field.name != "max_m" and (value := getattr(problem, field.name)) != field.default
-    }
-    return json.dumps([type(problem).__name__, given], default=lambda number: number.item())  # as NumPy has them
+launchers: dict[str, _core.Launcher] = {}
+"""By the text of their problem. Their plans hold prepared operations, so they are dropped with those."""
 
 
 def runner_on(device: torch.device) -> Runner:
@@ -45,59 +37,68 @@ def runner_on(device: torch.device) -> Runner:
         return _runners[device]
 
 
-def prepared(text: str, device: torch.device, m: int) -> Any:
-    max_m = FIRST_MAX_M
+def _max_m_for(m: int) -> int:
+    """Workspaces grow with max_m, so a problem is prepared again when M outgrows it."""
+    max_m = 64
     while max_m < m:
-        max_m *= 4
-    key = (text, device, max_m)
-    op = _prepared.get(key)
-    if op is None:
-        kind, fields = json.loads(text)
-        with _lock:
-            op = _prepared.setdefault(key, runner_on(device).prepare(_KINDS[kind](max_m=max_m, **fields)))
-    return op
+        max_m *= 4 if max_m < 1024 else 2
+    return max_m
+
+
+def prepare(text: str, device: torch.device, m: int, constant_weights: bool = False) -> Any:
+    """The operation that runs a problem for up to `m` tokens."""
+    max_m = _max_m_for(m)
+    key = (text, device, max_m, constant_weights)
+    with _lock:
+        if key not in _prepared:
+            fields: dict[str, Any] = {"constant_weights": True} if constant_weights else {}
+            with outside_capture(device):
+                _prepared[key] = runner_on(device).prepare(dataclasses.replace(problem_of(text), max_m=max_m, **fields))
+        return _prepared[key]
 
 
 def stream_on(device: torch.device) -> int:
-    # As Triton and Inductor do: torch.cuda.current_stream costs more than a launch.
-    return int(torch._C._cuda_getCurrentRawStream(device.index)) if device.type == "cuda" else 0
+    return int(torch.cuda.current_stream(device).cuda_stream) if device.type == "cuda" else 0
 
 
-def workspace_for(op: Any, device: torch.device) -> torch.Tensor | None:
-    # PyTorch's allocator keeps streams and graphs apart.
-    return torch.empty(op.workspace_bytes, dtype=torch.uint8, device=device) if op.workspace_bytes else None
-
-
-def _prepare_again() -> None:
-    keys = list(_prepared)
-    _retired.extend(_prepared.values())
+def _drop_operations() -> None:
+    launchers.clear()
     _prepared.clear()
-    for key in keys:
-        prepared(*key)
 
 
 def configure(**options: Any) -> None:
     """Sets the keyword options of gemmsmith.Runner, such as `cache`, for all modules. Counters start again."""
+    inspect.signature(Runner).bind(**options, device="")
+    # Runners are made at first use, perhaps in another working directory.
+    options.update({name: os.path.abspath(options[name]) for name in _PATH_OPTIONS if options.get(name)})
     with _lock:
-        inspect.signature(Runner).bind(**options, device="")
+        for device in _runners:
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)  # the old runner unloads its kernels
         _options.clear()
         _options.update(options)
+        _drop_operations()
         _runners.clear()
-        _retired.extend(_prepared.values())
-        _prepared.clear()
 
 
 def tune(m: Iterable[int] = (), *, budget_seconds: float | None = None) -> None:
     """Tunes the problems that modules have made or run since `configure(cache=...)`, and serves from the result."""
+    sizes = token_counts(m)
     with _lock:
-        if not _runners:
+        if not _prepared:
             raise ValueError("there is nothing to tune: call configure(cache=...), then make or run the modules")
-        sizes = list(m)
+        for text, device, max_m, _ in list(_prepared):
+            # Tactics are timed as a graph runs them.
+            as_in_graph = device.type == "cuda" and hasattr(problem_of(text), "constant_weights")
+            prepare(text, device, max([max_m, *sizes]), as_in_graph)
         try:
             for runner in _runners.values():
                 runner.tune(sizes, budget_seconds=budget_seconds)
         finally:
-            _prepare_again()
+            keys = list(_prepared)
+            _drop_operations()
+            for key in keys:
+                prepare(*key)
 
 
 def counters() -> Counters:

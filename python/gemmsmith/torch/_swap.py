@@ -1,8 +1,9 @@
-"""Replaces a model's layers with ours."""
+"""Replaces a model's layers with ours. Saved models name the classes and functions that it leaves in them."""
 
 import logging
-from collections import OrderedDict
-from collections.abc import Iterable
+import weakref
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import accumulate
@@ -13,7 +14,10 @@ from torch import Tensor, nn
 
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._linear import Linear
+from gemmsmith.torch._model_checks import check_globs, check_scales_were_loaded
+from gemmsmith.torch._module import WeightModule
 from gemmsmith.torch._moe import MoE
+from gemmsmith.torch._problems import HALVES
 from gemmsmith.torch._weights import check_quantize
 
 # What quantised checkpoints leave in 16 bits: the head and the routers.
@@ -30,6 +34,41 @@ def _refuse_to_save(*args: Any, **kwargs: Any) -> None:
     )
 
 
+class CheckedApply:
+    """Stands in for `_apply` in the modules above ours. nn.Module converts one child after another, so a layer that
+    refused in its turn would leave the model half converted."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = weakref.ref(module)  # a cycle would keep the weights until the next collection
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckedApply, (self._module(),)
+
+    def __call__(self, convert: Callable[[Tensor], Tensor], *rest: Any, **named: Any) -> Any:
+        module: Any = self._module()
+        layer = next((each for each in module.modules() if isinstance(each, WeightModule)), None)
+        if layer is not None:
+            layer.dtype_after(convert)
+        return type(module)._apply(module, convert, *rest, **named)
+
+
+def _refuse_fused_parts(state: Mapping[str, Tensor], prefixes: tuple[str, ...], errors: list[str]) -> None:
+    """load_state_dict(strict=False) would skip them, and leave the old weights in place."""
+    errors.extend(
+        f'"{name}" is now a part of a fused layer; gemmsmith.torch.load_weights loads it'
+        for name in state
+        if name.startswith(prefixes)
+    )
+
+
+class GatedMLP(nn.Sequential):
+    """`gate_up_proj`, with the activation in its epilogue, and `down_proj`."""
+
+    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *rest: Any) -> None:
+        _refuse_fused_parts(state, (f"{prefix}gate_proj.", f"{prefix}up_proj."), errors=rest[-1])
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
 class Columns(nn.Module):
     """Stands in for q_proj, k_proj or v_proj, whose input is now the fused product."""
 
@@ -39,6 +78,9 @@ class Columns(nn.Module):
 
     def forward(self, fused: Tensor) -> Tensor:
         return fused[..., self.start : self.stop]
+
+    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *rest: Any) -> None:
+        _refuse_fused_parts(state, (prefix,), errors=rest[-1])
 
     def extra_repr(self) -> str:
         return f"{self.start}:{self.stop}"
@@ -52,36 +94,69 @@ def _project_first(
     return args, {**kwargs, "hidden_states": attention.qkv_proj(kwargs["hidden_states"])}
 
 
+class _Sharing:
+    """What a model holds in several places, and must go on sharing."""
+
+    def __init__(self, model: nn.Module) -> None:
+        modules = Counter(module for _, module in model.named_modules(remove_duplicate=False))
+        self._modules = {module for module, count in modules.items() if count > 1}
+        self._replacements: dict[nn.Module, nn.Module] = {}
+        owned = [(module, each) for module in modules for each in module.parameters(recurse=False)]
+        self._tied = {key for key, count in Counter(id(each) for _, each in owned).items() if count > 1}
+        self._kept = self._tied & {id(each) for module, each in owned if not isinstance(module, nn.Linear)}
+
+    def replacement_of(self, old: nn.Module) -> nn.Module | None:
+        return self._replacements.get(old)
+
+    def carry_over(self, old: nn.Module, new: nn.Module) -> None:
+        if old in self._modules:
+            self._replacements[old] = new
+        for name, parameter in old.named_parameters(recurse=False):
+            if id(parameter) not in self._tied or not isinstance(new, WeightModule):
+                continue
+            ours = getattr(new, name, None)
+            if ours is not None and ours.is_set_to(parameter):
+                # Moving a model keeps a tie only where both hold the same object.
+                setattr(new, name, parameter.requires_grad_(False))
+            elif name == "weight" and isinstance(new, Linear) and id(parameter) in self._kept:
+                new.rounded_from = (parameter,)
+
+
 class _Swapper:
     def __init__(
-        self, model: nn.Module, quantize: str | None, unquantized: tuple[str, ...], fuse: bool, batch_invariant: bool
+        self, model: nn.Module, quantize: str | None, unquantized: tuple[str, ...], fuse: bool, **settings: Any
     ) -> None:
-        self.quantize, self.unquantized, self.fuse = quantize, unquantized, fuse
-        config = getattr(getattr(model, "config", None), "quantization_config", None)
-        self.settings: dict[str, Any] = {"config": config, "batch_invariant": batch_invariant}
+        self.quantize, self.unquantized, self.fuse, self.settings = quantize, unquantized, fuse, settings
         self.dtype: torch.dtype | None = getattr(model, "dtype", None)
+        self.sharing = _Sharing(model)
         self.swapped = 0
         self.left: dict[str, str] = {}
 
+    def is_unquantized(self, name: str) -> bool:
+        """A glob also covers what lies within the modules that it matches."""
+        return any(fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}.*") for glob in self.unquantized)
+
     def options(self, *names: str) -> dict[str, Any]:
-        kept = {any(fnmatchcase(name, pattern) for pattern in self.unquantized) for name in names}
+        kept = set(map(self.is_unquantized, names))
         if self.quantize is not None and len(kept) > 1:
             raise NotImplementedError("only some of its parts are quantised")
         return {"quantize": None if kept.pop() else self.quantize, **self.settings}
 
     def dtype_for(self, layer: nn.Module) -> torch.dtype | None:
         """The model's, for quantised weights, which do not show it."""
-        is_quantised = any(
-            tensor.element_size() == 1 or not tensor.is_floating_point() for tensor in layer.state_dict().values()
-        )
-        return self.dtype if is_quantised and self.dtype in (torch.bfloat16, torch.float16) else None
+        is_quantised = not all(map(patterns.holds_values, layer.state_dict().values()))
+        return self.dtype if is_quantised and self.dtype in HALVES else None
 
     def linear(self, parent: nn.Module, prefix: str, *names: str, **more: Any) -> Linear:
+        patterns.check_wrapper(parent)
         parts = [parent.get_submodule(name) for name in names]
         options = self.options(*(prefix + name for name in names))
         if options["quantize"] and patterns.reads_weight_of(parent, names):
             raise NotImplementedError(f"{type(parent).__name__} reads its weight, so it cannot be quantised")
-        return Linear(*parts, dtype=self.dtype_for(parts[0]), **options, **more)
+        layer = Linear(*parts, dtype=self.dtype_for(parts[0]), **options, **more)
+        if len(names) > 1:
+            layer.part_names = names
+        return layer
 
     def fuse_qkv(self, attention: nn.Module, prefix: str) -> None:
         ends = list(accumulate(getattr(attention, name).out_features for name in patterns.QKV))
@@ -93,6 +168,7 @@ class _Swapper:
 
     def replacement(self, parent: nn.Module, prefix: str, name: str, module: nn.Module) -> nn.Module | None:
         if patterns.is_experts(module):
+            patterns.check_wrapper(parent)
             return MoE(
                 module, top_k=patterns.top_k_of(module), dtype=self.dtype_for(module), **self.options(prefix + name)
             )
@@ -109,21 +185,36 @@ class _Swapper:
             elif self.fuse and (nonlinearity := patterns.gated_nonlinearity(module)):
                 gate_up = self.linear(module, inner, "gate_proj", "up_proj", nonlinearity=nonlinearity)
                 down = self.linear(module, inner, "down_proj")
-                return nn.Sequential(OrderedDict(gate_up_proj=gate_up, down_proj=down))
+                self.sharing.carry_over(module.down_proj, down)
+                return GatedMLP(OrderedDict(gate_up_proj=gate_up, down_proj=down))
         self.visit(module, inner)
         return None
 
     def visit(self, parent: nn.Module, prefix: str) -> None:
         # By name, so that each old layer's memory is free before the next is converted.
         for name in [name for name, child in parent._modules.items() if child is not None]:
+            if patterns.is_adapter(parent, name):
+                continue
+            old = parent.get_submodule(name)
             try:
-                new = self.replacement(parent, prefix, name, parent.get_submodule(name))
+                new = self.sharing.replacement_of(old) or self.replacement(parent, prefix, name, old)
             except _REFUSALS as reason:
                 self.left[prefix + name] = str(reason)
                 continue
             if new is not None:
+                self.sharing.carry_over(old, new)
                 parent.add_module(name, new.eval())
                 self.swapped += 1
+
+
+def _guard(model: nn.Module, is_renamed: bool) -> None:
+    for module in model.modules():
+        if isinstance(module, WeightModule) or not any(isinstance(each, WeightModule) for each in module.modules()):
+            continue
+        vars(module)["_apply"] = CheckedApply(module)
+        # peft saves the adapters alone.
+        if is_renamed and hasattr(module, "save_pretrained") and not patterns.is_from_peft(module):
+            vars(module)["save_pretrained"] = _refuse_to_save
 
 
 def swap_layers(
@@ -136,19 +227,20 @@ def swap_layers(
 ) -> dict[str, str]:
     """Replaces a model's linear layers and experts in place, fusing q/k/v and gate/up where that is the same function.
 
-    `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", except in modules whose names match a glob of
-    `unquantized`. Without `fuse`, linear layers keep their names. Returns the layers that were left as they are, each
-    with the reason.
+    `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", except within modules whose names match a glob of
+    `unquantized`. Without `fuse`, 16-bit layers keep their parameters' names. Adapters stay as they are. Returns the
+    other layers that were left, each with the reason.
     """
     check_quantize(quantize)
     globs = (unquantized,) if isinstance(unquantized, str) else tuple(unquantized)
-    swapper = _Swapper(model, quantize, globs, fuse, batch_invariant)
+    if unquantized is not UNQUANTIZED:
+        check_globs(model, globs)
+    config = patterns.quantization_config_of(model)
+    check_scales_were_loaded(model, config)
+    swapper = _Swapper(model, quantize, globs, fuse, config=config, batch_invariant=batch_invariant)
     names = set(model.state_dict())
     swapper.visit(model, "")
-    if set(model.state_dict()) != names:
-        for module in model.modules():
-            if hasattr(module, "save_pretrained"):
-                vars(module)["save_pretrained"] = _refuse_to_save
+    _guard(model, is_renamed=set(model.state_dict()) != names)
     if swapper.swapped == 0 and not swapper.left:
         raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
     if swapper.left:

@@ -1,4 +1,4 @@
-"""What Linear and MoE share in turning stored weights into buffers."""
+"""What Linear and MoE share in turning stored weights into operands."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -9,14 +9,17 @@ from torch import Tensor, nn
 
 from gemmsmith import Quantize
 from gemmsmith._arrays import dtype_name
-from gemmsmith._formats import SIXTEEN_BIT
-from gemmsmith.torch._checkpoint import FORMAT_OF, Stored
-from gemmsmith.torch._runners import runner_on, stream_on, workspace_for
+from gemmsmith.torch._checkpoint import Stored
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, HALVES
+from gemmsmith.torch._runners import runner_on, stream_on
 
-Source: TypeAlias = nn.Module | Mapping[str, Tensor]
+Tensors: TypeAlias = Mapping[str, Tensor]
+Source: TypeAlias = nn.Module | Tensors
+
+_ROUNDED_FORMATS = ("nvfp4", "fp8_row")
 
 
-def tensors_of(name: str, source: object, kind: str) -> Mapping[str, Tensor]:
+def tensors_of(name: str, source: object, kind: str) -> Tensors:
     """For a source that is no module of the known `kind`: what any other computes cannot be told from its tensors."""
     if not isinstance(source, Mapping):
         raise TypeError(
@@ -33,15 +36,21 @@ def check_options(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
 
 
 def check_quantize(format_: str | None) -> None:
-    if format_ not in (None, "nvfp4", "fp8_row"):
+    if format_ not in (None, *_ROUNDED_FORMATS):
         raise ValueError(f'"quantize" is {format_!r}, but must be nvfp4, fp8_row or None')
+
+
+def _check_finite(stored: Stored, format_: str) -> None:
+    if stored.values.numel() and not all(bound.isfinite() for bound in stored.values.aminmax()):
+        raise ValueError(f"the weights hold a NaN or an infinity, which {format_} cannot")
 
 
 def quantized(stored: Stored, format_: str | None) -> Stored:
     """Rounds 16-bit weights to the nearest value of a narrower format. Others stay as they are."""
     check_quantize(format_)
-    if format_ is None or stored.format not in SIXTEEN_BIT:
+    if format_ is None or stored.format not in DTYPE_OF:
         return stored
+    _check_finite(stored, format_)
     x = stored.values.flatten(0, -2).contiguous()
     rows, device, is_fp4 = stored.values.shape[:-1], x.device, format_ == "nvfp4"
     problem = Quantize(k=stored.k, max_m=len(x), input=stored.format, output=format_, dynamic=is_fp4)
@@ -52,8 +61,8 @@ def quantized(stored: Stored, format_: str | None) -> Stored:
     else:
         values, scales = torch.empty_like(x, dtype=torch.float8_e4m3fn), x.new_empty(len(x), dtype=torch.float32)
     factor = x.new_empty(1, dtype=torch.float32) if is_fp4 else None
-    op.run(x, values, scales, tensor_scale=factor, workspace=workspace_for(op, device), stream=stream_on(device))
-    synchronize(device)
+    workspace = x.new_empty(op.workspace_bytes, dtype=torch.uint8)
+    op.run(x, values, scales, tensor_scale=factor, workspace=workspace, stream=stream_on(device))
     values, scales = values.unflatten(0, rows), scales.unflatten(0, rows)
     factors = None if factor is None else factor.expand(rows)
     return replace(stored, format=format_, values=values, scales=scales, factors=factors)
@@ -61,14 +70,13 @@ def quantized(stored: Stored, format_: str | None) -> Stored:
 
 def activation_dtype(stored: Stored, wanted: torch.dtype | None) -> torch.dtype:
     """By default, that of the weights or of INT4's scales, or else bfloat16."""
-    halves = (torch.bfloat16, torch.float16)
-    if wanted not in (None, *halves):
+    if wanted not in (None, *HALVES):
         raise TypeError(f'"dtype" is {wanted}, but must be torch.bfloat16 or torch.float16')
-    if stored.values.dtype in halves:
+    if stored.values.dtype in HALVES:
         if wanted not in (None, stored.values.dtype):
             raise TypeError(f'"dtype" is {wanted}, but the weights are {stored.values.dtype}')
         return stored.values.dtype
-    if wanted is None and stored.format == "int4" and stored.scales is not None and stored.scales.dtype in halves:
+    if wanted is None and stored.format == "int4" and stored.scales is not None and stored.scales.dtype in HALVES:
         return stored.scales.dtype
     return wanted or torch.bfloat16
 
@@ -79,12 +87,12 @@ def problem_fields(stored: Stored) -> dict[str, Any]:
         "group_size": stored.group_size,
         "zero_points": stored.has_zero_points,
         "bias_format": None if stored.bias is None else FORMAT_OF[stored.bias.dtype],
-        "constant_weights": True,
     }
 
 
-def pack(pack_into: Callable[..., object], size: int, stored: Stored, dtype: torch.dtype) -> Tensor:
+def pack(pack_into: Callable[..., object], size: int, stored: Stored, activations: str) -> Tensor:
     assert stored.scales is not None
+    dtype = DTYPE_OF[activations]
     scales = stored.scales.to(dtype) if stored.format == "int4" else stored.scales
     if scales.dtype != stored.scales.dtype and not torch.equal(scales.to(stored.scales.dtype), stored.scales):
         raise NotImplementedError(
@@ -98,12 +106,37 @@ def pack(pack_into: Callable[..., object], size: int, stored: Stored, dtype: tor
     return packed
 
 
-def synchronize(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.current_stream(device).synchronize()
+def as_held(tensors: Tensors, dtype: torch.dtype, device: torch.device) -> Tensors:
+    """New tensors on a layer's device, with unquantised weights in its dtype: a trainer's may be in FP32."""
+
+    def moved(name: str, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, Tensor):
+            return tensor  # reading names it
+        is_matrix = name.endswith(("weight", "_proj")) and tensor.dtype in FORMAT_OF
+        return tensor.detach().to(device, dtype if is_matrix else tensor.dtype)
+
+    return {name: moved(name, tensor) for name, tensor in tensors.items()}
 
 
-def as_rows(x: Tensor) -> Tensor:
-    """x as a matrix whose rows are contiguous, which is a view wherever it can be."""
-    x = x.flatten(0, -2) if x.dim() > 1 else x.view(1, -1)
-    return x if x.is_contiguous() or (x.stride(1) == 1 and x.stride(0) >= x.shape[1]) else x.contiguous()
+def _needs_rounding(problem: Any, stored: Stored) -> bool:
+    return stored.format in DTYPE_OF and problem.weights in _ROUNDED_FORMATS
+
+
+def rounded_for(problem: Any, stored: Stored) -> Stored:
+    return quantized(stored, problem.weights) if _needs_rounding(problem, stored) else stored
+
+
+def check_fits(stored: Stored, problem: Any, n: int, k: int) -> None:
+    """Whether new weights can take the place of an n x k matrix of the problem."""
+    if (stored.n, stored.k) != (n, k):
+        raise ValueError(f"the new weights are {stored.n} x {stored.k}, but the layer's are {n} x {k}")
+    if _needs_rounding(problem, stored):
+        _check_finite(stored, problem.weights)
+    elif stored.format != problem.weights:
+        raise ValueError(f"the new weights are {stored.format}, but the layer holds {problem.weights}")
+    if stored.group_size != problem.group_size:
+        raise ValueError(f"the new weights have groups of {stored.group_size}, but the layer's {problem.group_size}")
+    if stored.has_zero_points and not problem.zero_points:
+        raise ValueError("the new weights have zero points, but the layer was made for symmetric ones")
+    if stored.bias is not None and problem.bias_format is None:
+        raise ValueError("the new weights have a bias, but the layer has none")
