@@ -57,7 +57,7 @@ constexpr FormatTraits kFormats[] = {  // NOLINT(modernize-avoid-c-arrays): NVRT
 };
 // clang-format on
 
-// A kernel calls this only while it compiles, so that no cubin holds the table.
+// Kernels call this only while they compile. At run time they use the tests below, which read no memory.
 GS_PORTABLE constexpr const FormatTraits& traits_of(Format format) { return kFormats[static_cast<int>(format) - 1]; }
 
 // The formats whose `trait` has this value, as a bit for each: a test of one costs a kernel two instructions.

@@ -71,12 +71,12 @@ void check_unscaled(std::string_view what, Format format) {
        format_names_where(is_unscaled));
 }
 
-void check_row_length(std::string_view name, int64_t length, Format format) {
+void check_row_length(std::string_view name, int64_t length, Format format, std::string_view role) {
   const int multiple = traits_of(format).k_multiple;
   if (length % multiple == 0) return;
   fail(ErrorKind::kUnsupported,
-       "\"{}\" is {}, but {} needs a multiple of {}; the nearest supported is {}, padded with zeros", name, length,
-       word_of(format), multiple, round_up(length, multiple).value());
+       "\"{}\" is {}, but {} {} need a multiple of {}; the nearest supported is {}, padded with zeros", name, length,
+       word_of(format), role, multiple, round_up(length, multiple).value());
 }
 
 }  // namespace gs

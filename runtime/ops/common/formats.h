@@ -54,6 +54,6 @@ void check_product(Format weights, Format activations);
 // `what` has this format, such as "a bias in".
 void check_unscaled(std::string_view what, Format format);
 // `name` is the field that gives the length of a row in this format.
-void check_row_length(std::string_view name, int64_t length, Format format);
+void check_row_length(std::string_view name, int64_t length, Format format, std::string_view role = "weights");
 
 }  // namespace gs

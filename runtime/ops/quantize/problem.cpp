@@ -24,7 +24,7 @@ void check_quantize_output(QuantizeSpec& spec) {
     fail(ErrorKind::kUnsupported, "quantising to {} is not supported; the nearest supported output is {}",
          word_of(spec.output), is_four_bit(spec.output) ? "nvfp4" : "fp8_row");
   }
-  check_row_length("k", spec.k, spec.output);
+  check_row_length("k", spec.k, spec.output, "activations");
 }
 
 const FieldTable<QuantizeSpec>& quantize_fields() {
