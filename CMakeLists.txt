@@ -65,7 +65,7 @@ set(core_folders runtime/base runtime/hardware runtime/registry)
 gemmsmith_sources(core_sources "${core_folders}")
 gemmsmith_embed_devices(device_list)
 add_library(gemmsmith_core STATIC ${core_sources} ${device_list})
-target_include_directories(gemmsmith_core PUBLIC . runtime/include kernels)
+target_include_directories(gemmsmith_core PUBLIC . runtime/include)
 target_compile_definitions(gemmsmith_core PUBLIC GEMMSMITH_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gemmsmith_core PUBLIC gemmsmith_dependencies)
 # Loading a large cache is mostly lexing, which a unity batch inlines too little of.

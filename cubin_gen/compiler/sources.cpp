@@ -14,9 +14,16 @@
 namespace gs {
 namespace {
 
+// Each source folder stands for kernels/, which an include may name or leave out.
+std::string_view path_in_folder(std::string_view name) {
+  constexpr std::string_view kRoot = "kernels/";
+  return name.starts_with(kRoot) ? name.substr(kRoot.size()) : name;
+}
+
 std::optional<std::string> find_source(std::string_view name, const std::vector<std::filesystem::path>& folders) {
   for (const std::filesystem::path& folder : folders) {
-    if (std::filesystem::exists(folder / name)) return read_file(folder / name, 16 * kMebibyte);
+    const std::filesystem::path path = folder / path_in_folder(name);
+    if (std::filesystem::exists(path)) return read_file(path, 16 * kMebibyte);
   }
   return std::nullopt;
 }
@@ -44,10 +51,16 @@ SourceSet read_sources(std::string_view name, const std::vector<std::filesystem:
   for (size_t next = 0; next < files.size(); ++next) {
     identity += files[next].name + content_hash(files[next].text);
     for (const std::string& included : quoted_includes(files[next].text)) {
-      if (std::any_of(files.begin(), files.end(), [&](const SourceFile& file) { return file.name == included; }))
-        continue;
-      // A missing one may be under a false #if. If it is not, the compiler says so.
-      if (auto header = find_source(included, folders)) files.push_back({included, std::move(*header)});
+      if (std::ranges::find(files, included, &SourceFile::name) != files.end()) continue;
+      const auto same = std::ranges::find(files, path_in_folder(included),
+                                          [](const SourceFile& file) { return path_in_folder(file.name); });
+      if (same != files.end()) {
+        // To the compiler a second spelling is another file, which #pragma once would let in again.
+        files.push_back({included, fmt::format("#include \"{}\"\n", same->name)});
+      } else if (auto header = find_source(included, folders)) {
+        // A missing one may be under a false #if. If it is not, the compiler says so.
+        files.push_back({included, std::move(*header)});
+      }
     }
   }
   return {std::move(files), content_hash(identity)};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs {
 

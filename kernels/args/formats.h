@@ -2,7 +2,7 @@
 // gemmsmith/runner.h and gemmsmith/gemm.h, and their order means nothing.
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs {
 

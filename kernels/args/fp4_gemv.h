@@ -1,11 +1,11 @@
 // The parameter of the FP4 GEMV.
 //
-// A team of threads splits K over one unit of weight rows. A crew is a warp of teams, or one team of several
+// A team of threads splits K over one unit of weight rows. A worker is a warp of teams, or one team of several
 // warps. Its item of work is a unit for each team, for one token of one batch.
 #pragma once
 
-#include "args/divisor.h"
-#include "args/gemv.h"
+#include "kernels/args/divisor.h"
+#include "kernels/args/gemv.h"
 
 namespace gs {
 

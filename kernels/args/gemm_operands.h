@@ -1,7 +1,7 @@
 // A dense product's operands, with every default resolved. All backends read these. Strides count elements.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 namespace gs {
 

@@ -1,8 +1,8 @@
 // The parameter of the GEMV kernels, and how they share out the weight rows.
 #pragma once
 
-#include "args/gemm_operands.h"
-#include "args/packed_layout.h"
+#include "kernels/args/gemm_operands.h"
+#include "kernels/args/packed_layout.h"
 
 namespace gs {
 

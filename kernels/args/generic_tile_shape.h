@@ -1,7 +1,7 @@
 // What one warp of a generic kernel computes at a time.
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
 // A grouped product: the rows of x are sorted by expert, with no gaps, and each meets its own expert's weights.
 #pragma once
 
-#include "args/gemm_operands.h"
+#include "kernels/args/gemm_operands.h"
 
 namespace gs {
 

@@ -1,18 +1,18 @@
-// The arguments of the tensor-core template as a grouped product.
+// The arguments of a tensor-core kernel as a grouped product.
 #pragma once
 
-#include "args/grouped.h"
-#include "args/tensor_core_args.h"
+#include "kernels/args/grouped.h"
+#include "kernels/args/tensor_core_args.h"
 
 namespace gs {
 
-// Stolen items pass from the loader to the block's other warps through a queue of words after the template's shared
+// Stolen items pass from the loader to the CTA's other warps through a queue of words after the rest of its shared
 // memory. The loader is never more items ahead than the ring has stages, plus the two in hand.
-constexpr int kItemQueueLength = 64;
-constexpr int kItemQueueBytes = kItemQueueLength * 4;
-static_assert(kItemQueueLength > kMaxStages + 2);
+constexpr int kWorkQueueLength = 64;
+constexpr int kWorkQueueBytes = kWorkQueueLength * 4;
+static_assert(kWorkQueueLength > kMaxStages + 2);
 
-// An index and a one-bit tag share a word of that queue, and resident blocks look a turn or two past the end.
+// An index and a one-bit tag share a word of that queue, and resident CTAs look an item or two past the end.
 constexpr int64_t kMostGroupedItems = (int64_t{1} << 31) - (int64_t{1} << 20);
 
 // Only kernels with this many tokens to a tile can take slots that are not sorted.
@@ -21,20 +21,22 @@ constexpr int kSlotTileRows = 8;
 // Rows of x for cp.async.
 struct GatheredRows {
   const uint8_t* data;
-  int32_t most_rows;  // the copy engine brings the tiles that have more, whose rows must then be in order
+  int32_t most_rows;  // tiles with more have their rows in order, and are loaded as a dense product's
   int32_t stride_bytes;
   int32_t row_bytes;
 };
 
-// Block r of a cluster multiplies a token's rth choice, and the cluster's sum is the layer's output.
+// CTA r of a cluster multiplies a token's rth choice, and the cluster's sum is the layer's output.
 struct TokenSum {
   int32_t top_k;         // 0: off
   const float* weights;  // null means 1
   uint32_t* flags;
 };
 
-struct GroupedArgs {
-  TensorCoreArgs core;
+// `Core` is as for DenseKernelArgs.
+template <class Core>
+struct GroupedKernelArgs {
+  Core core;
   RowSchedule schedule;
   Divisor weight_tiles;
   int32_t items;

@@ -1,7 +1,7 @@
 // The arguments of the small kernels around the grouped products.
 #pragma once
 
-#include "args/grouped.h"
+#include "kernels/args/grouped.h"
 
 namespace gs {
 

@@ -7,7 +7,7 @@
 // The two rows of a thread are "row pair" t / 4, and scales are stored by row pair. formats/ has the bits.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
 // The permute kernel's parameter, and the table that says where each part of a destination row comes from.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
 // The table of products: which formats are multiplied by which, and how.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 namespace gs {
 

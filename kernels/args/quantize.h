@@ -1,7 +1,7 @@
 // The parameters of the kernels that convert activations. Strides count elements.
 #pragma once
 
-#include "args/gemm_operands.h"
+#include "kernels/args/gemm_operands.h"
 
 namespace gs {
 
@@ -45,7 +45,7 @@ struct QuantizeArgs {
   float* peaks;  // null unless dynamic
   int32_t peak_count;
   int32_t finds_peaks;
-  int32_t release_after_wait = 0;  // so that the next kernel starts only when the one before has ended
+  int32_t trigger_after_wait = 0;  // so that the next kernel starts only when the one before has ended
 };
 
 // FP8 or NVFP4 activations as dense BF16, which holds each of them exactly. K is a multiple of 16.

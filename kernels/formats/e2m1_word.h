@@ -4,7 +4,7 @@
 // Nine integer instructions decode a word of either type.
 #pragma once
 
-#include "formats/half_pair.h"
+#include "kernels/formats/half_pair.h"
 
 namespace gs {
 

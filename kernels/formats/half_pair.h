@@ -1,7 +1,7 @@
 // Two BF16 or FP16 numbers in one word, the first in the low half. In kernels `type` is a constant.
 #pragma once
 
-#include "formats/scalar.h"
+#include "kernels/formats/scalar.h"
 
 namespace gs {
 

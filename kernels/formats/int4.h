@@ -4,8 +4,8 @@
 // gives a zero point.
 #pragma once
 
-#include "formats/half_pair.h"
-#include "formats/packed_parts.h"
+#include "kernels/formats/half_pair.h"
+#include "kernels/formats/packed_parts.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
 // Single elements of a product's operands in any format, layout, stride and alignment, with their block scales.
 #pragma once
 
-#include "args/gemm_operands.h"
-#include "formats/packed.h"
-#include "formats/scale_layout.h"
+#include "kernels/args/gemm_operands.h"
+#include "kernels/formats/packed.h"
+#include "kernels/formats/scale_layout.h"
 
 namespace gs {
 

@@ -3,8 +3,8 @@
 // The row's FP32 factor restores the rest. `source.largest_scale(row)` gives that largest byte.
 #pragma once
 
-#include "formats/e2m1_word.h"
-#include "formats/packed_parts.h"
+#include "kernels/formats/e2m1_word.h"
+#include "kernels/formats/packed_parts.h"
 
 namespace gs {
 

@@ -3,8 +3,8 @@
 // scale has six significant bits, so the product is exact, and lacks 2^7.
 #pragma once
 
-#include "formats/e2m1_word.h"
-#include "formats/packed_parts.h"
+#include "kernels/formats/e2m1_word.h"
+#include "kernels/formats/packed_parts.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
 // Writes and reads the packed layout in any 4-bit format.
 #pragma once
 
-#include "formats/int4.h"
-#include "formats/mxfp4.h"
-#include "formats/nvfp4.h"
+#include "kernels/formats/int4.h"
+#include "kernels/formats/mxfp4.h"
+#include "kernels/formats/nvfp4.h"
 
 namespace gs {
 

@@ -8,7 +8,7 @@
 // source.holds(row, k) is false for padding.
 #pragma once
 
-#include "args/packed_layout.h"
+#include "kernels/args/packed_layout.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
 // Conversions of single numbers, on the host and the device. Narrowing rounds to nearest, ties to even.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 #ifndef __CUDACC__
 #include <bit>

@@ -2,7 +2,7 @@
 // stride of linear scales.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 namespace gs {
 

@@ -1,12 +1,12 @@
 // The last fallback: any GemmOperands, on any grid of whole warps.
-#include "gemm/epilogue_math.h"
-#include "gemm/generic_tile.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/epilogue/epilogue_math.h"
+#include "kernels/gemm/generic_tile.h"
+#include "kernels/primitives/pdl.h"
 
 extern "C" __global__ void __launch_bounds__(gs::kGenericThreads)
     GS_ENTRY(const __grid_constant__ gs::GemmOperands operands) {
   using namespace gs;
-  ptx::wait_for_predecessor();
+  ptx::pdl_wait();
 
   const PackedLayout packed = packed_layout_of(operands);
   const int64_t token_tiles = (operands.m + kGenericTileTokens - 1) / kGenericTileTokens;

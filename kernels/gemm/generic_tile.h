@@ -4,8 +4,8 @@
 // neither its place in the tile nor the other rows.
 #pragma once
 
-#include "args/generic_tile_shape.h"
-#include "formats/matrix_reader.h"
+#include "kernels/args/generic_tile_shape.h"
+#include "kernels/formats/matrix_reader.h"
 
 namespace gs {
 

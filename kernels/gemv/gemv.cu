@@ -1,7 +1,7 @@
 // The CUDA-core product for a few tokens.
-#include "gemv/gemv_block.h"
-#include "gemv/packed_product.h"
-#include "gemv/plain_product.h"
+#include "kernels/gemv/gemv_block.h"
+#include "kernels/gemv/packed_product.h"
+#include "kernels/gemv/plain_product.h"
 
 namespace gs {
 

@@ -10,10 +10,10 @@
 //   factor(row)                          what a row's sums still lack
 #pragma once
 
-#include "args/gemv.h"
-#include "gemm/epilogue_math.h"
-#include "primitives/dependent_launch.h"
-#include "primitives/global_memory.h"
+#include "kernels/args/gemv.h"
+#include "kernels/epilogue/epilogue_math.h"
+#include "kernels/primitives/global_memory.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 
@@ -133,8 +133,8 @@ class GemvBlock {
 template <class Product>
 GS_DEVICE void run_gemv(const GemvArgs& args) {
   __shared__ typename GemvBlock<Product>::RunSums run_sums;
-  ptx::release_successor();
-  ptx::wait_for_predecessor();
+  ptx::pdl_launch_dependents();
+  ptx::pdl_wait();
   GemvBlock<Product>(args, run_sums).run();
 }
 

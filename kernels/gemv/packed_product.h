@@ -2,11 +2,11 @@
 // thread of a tensor-core warp would own. With eight teams or more, a warp reads 512 consecutive bytes.
 #pragma once
 
-#include "args/gemv.h"
-#include "formats/matrix_reader.h"
-#include "gemv/plain_rows.h"
-#include "gemv/widen.h"
-#include "primitives/global_memory.h"
+#include "kernels/args/gemv.h"
+#include "kernels/formats/matrix_reader.h"
+#include "kernels/formats/widen.h"
+#include "kernels/gemv/plain_rows.h"
+#include "kernels/primitives/global_memory.h"
 
 namespace gs {
 

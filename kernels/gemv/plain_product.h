@@ -1,11 +1,11 @@
 // The GEMV's product for row-major weights. A step is consecutive values under one scale, widened to FP32.
 #pragma once
 
-#include "args/gemv.h"
-#include "formats/matrix_reader.h"
-#include "gemv/plain_rows.h"
-#include "gemv/widen.h"
-#include "primitives/global_memory.h"
+#include "kernels/args/gemv.h"
+#include "kernels/formats/matrix_reader.h"
+#include "kernels/formats/widen.h"
+#include "kernels/gemv/plain_rows.h"
+#include "kernels/primitives/global_memory.h"
 
 namespace gs {
 

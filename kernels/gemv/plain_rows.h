@@ -1,8 +1,8 @@
 // Where a row of a plain matrix and its block scales start.
 #pragma once
 
-#include "args/gemm_operands.h"
-#include "formats/scale_layout.h"
+#include "kernels/args/gemm_operands.h"
+#include "kernels/formats/scale_layout.h"
 
 namespace gs {
 

@@ -1,13 +1,13 @@
 // Copies each slot's row of x, and its FP8 scales, to its sorted place: a warp to a slot.
-#include "args/moe.h"
-#include "moe/warp.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/args/moe.h"
+#include "kernels/moe/warp.h"
+#include "kernels/primitives/pdl.h"
 
 extern "C" __global__ void __launch_bounds__(gs::kCopyRowsThreads)
     GS_ENTRY(const __grid_constant__ gs::CopyRowsArgs args) {
   using namespace gs;
-  ptx::wait_for_predecessor();
-  ptx::release_successor();
+  ptx::pdl_wait();
+  ptx::pdl_launch_dependents();
 
   const int64_t slots = int64_t{args.tokens} * args.top_k;
   const int64_t warps = warp_count();

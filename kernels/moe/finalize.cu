@@ -1,9 +1,9 @@
 // Adds each token's rows, times their routing weights, in FP32 and in the order of the slots.
 //
 // The routing is read before the wait. It is complete by then: the first product lets no kernel start until it is.
-#include "formats/half_pair.h"
-#include "moe/tile_map.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/formats/half_pair.h"
+#include "kernels/moe/tile_map.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 namespace {
@@ -72,21 +72,21 @@ GS_DEVICE void finalize_columns(const FinalizeArgs& args, const Choice& choice, 
 extern "C" __global__ void __launch_bounds__(gs::kFinalizeThreads, gs::kFinalizeBlocksPerSm)
     GS_ENTRY(const __grid_constant__ gs::FinalizeArgs args) {
   using namespace gs;
-  ptx::release_successor();
+  ptx::pdl_launch_dependents();
 
   constexpr int kWarpWidth = kLanes * kFinalizeWidth;
-  const int64_t pieces = (args.hidden + kWarpWidth - 1) / kWarpWidth;
+  const int64_t segments = (args.hidden + kWarpWidth - 1) / kWarpWidth;
   const int64_t warps = warp_count();
   const int64_t stride = gridDim.x * warps;
   const int64_t first = blockIdx.x * warps + warp_index();
-  Choice next = read_choice(args, first / pieces);
-  ptx::wait_for_predecessor();
-  for (int64_t item = first, token = first / pieces, next_token = 0; token < args.tokens;
+  Choice next = read_choice(args, first / segments);
+  ptx::pdl_wait();
+  for (int64_t item = first, token = first / segments, next_token = 0; token < args.tokens;
        item += stride, token = next_token) {
-    const int64_t column = (item - token * pieces) * kWarpWidth + lane_index() * kFinalizeWidth;
+    const int64_t column = (item - token * segments) * kWarpWidth + lane_index() * kFinalizeWidth;
     const Choice choice = next;
-    next_token = (item + stride) / pieces;
-    next = read_choice(args, next_token);  // a turn ahead, so that the rows' loads never wait for it
+    next_token = (item + stride) / segments;
+    next = read_choice(args, next_token);  // an item ahead, so that the rows' loads never wait for it
     if (choice.is_bad) flag_bad_index(args.flags);
     if (args.format == Format::kFp16) {
       finalize_columns<Format::kFp16>(args, choice, token, column);

@@ -1,12 +1,12 @@
 // The last fallback: any grouped product, on any grid of whole warps. Its tile map has tiles of kGenericTileTokens.
-#include "gemm/generic_tile.h"
-#include "moe/grouped_epilogue.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/epilogue/grouped_epilogue.h"
+#include "kernels/gemm/generic_tile.h"
+#include "kernels/primitives/pdl.h"
 
 extern "C" __global__ void __launch_bounds__(gs::kGenericThreads, 3)
     GS_ENTRY(const __grid_constant__ gs::GenericGroupedArgs args) {
   using namespace gs;
-  ptx::wait_for_predecessor();
+  ptx::pdl_wait();
 
   const GemmOperands& dense = args.product.dense;
   const PackedLayout packed = packed_layout_of(dense);

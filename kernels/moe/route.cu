@@ -1,8 +1,8 @@
 // Logits to expert ids and weights, one warp per token. Ties go to the lower index.
-#include "args/moe.h"
-#include "moe/score_key.h"
-#include "moe/warp.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/args/moe.h"
+#include "kernels/moe/score_key.h"
+#include "kernels/moe/warp.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 namespace {
@@ -110,8 +110,8 @@ class TokenRouter {
 extern "C" __global__ void __launch_bounds__(gs::kRouteThreads) GS_ENTRY(const __grid_constant__ gs::RouteArgs args) {
   using namespace gs;
   extern __shared__ uint32_t keys[];
-  ptx::release_successor();
-  ptx::wait_for_predecessor();
+  ptx::pdl_launch_dependents();
+  ptx::pdl_wait();
 
   const int64_t warps = warp_count();
   for (int64_t token = blockIdx.x * warps + warp_index(); token < args.tokens; token += gridDim.x * warps) {

@@ -2,7 +2,7 @@
 // are distinct and in range whatever its logits.
 #pragma once
 
-#include "formats/scalar.h"
+#include "kernels/formats/scalar.h"
 
 namespace gs {
 

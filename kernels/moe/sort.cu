@@ -2,8 +2,8 @@
 //
 // Each ranking warp places one run of consecutive slots. To know where its runs start, every block counts all the
 // slots for itself: that is cheaper than a second launch, and no block waits for another.
-#include "moe/tile_map.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/moe/tile_map.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 namespace {
@@ -98,10 +98,10 @@ class SlotSorter {
 extern "C" __global__ void __launch_bounds__(gs::kSortThreads, 1) GS_ENTRY(const __grid_constant__ gs::SortArgs args) {
   using namespace gs;
   extern __shared__ int32_t table[];
-  ptx::release_successor();
+  ptx::pdl_launch_dependents();
   const SlotSorter sorter(args, table);
   __syncthreads();
-  ptx::wait_for_predecessor();
+  ptx::pdl_wait();
 
   sorter.count();
   reset_work_counters(args.work_counters);

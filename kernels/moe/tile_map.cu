@@ -1,6 +1,6 @@
 // The tile map of a grouped product, from the caller's row counts. It also looks for bad counts and row indices.
-#include "moe/tile_map.h"
-#include "primitives/dependent_launch.h"
+#include "kernels/moe/tile_map.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 namespace {
@@ -41,8 +41,8 @@ extern "C" __global__ void __launch_bounds__(gs::kSortThreads, 1)
     GS_ENTRY(const __grid_constant__ gs::TileMapArgs args) {
   using namespace gs;
   extern __shared__ int32_t counts[];
-  ptx::release_successor();
-  ptx::wait_for_predecessor();
+  ptx::pdl_launch_dependents();
+  ptx::pdl_wait();
 
   const OwnExperts own(args.experts);
   read_counts(args, own, counts);

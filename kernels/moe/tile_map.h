@@ -1,8 +1,8 @@
 // From row counts to each expert's first row and the tile map. Every block of the grid computes the same layout.
 #pragma once
 
-#include "args/moe.h"
-#include "moe/warp.h"
+#include "kernels/args/moe.h"
+#include "kernels/moe/warp.h"
 
 namespace gs {
 

@@ -1,7 +1,7 @@
 // Sums and positions within a warp and a block. Blocks are whole warps along x.
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs {
 

@@ -1,9 +1,9 @@
 // Packs 4-bit weights from any of the layouts that checkpoints use.
 #pragma once
 
-#include "args/gemm_operands.h"
-#include "formats/packed.h"
-#include "formats/scale_layout.h"
+#include "kernels/args/gemm_operands.h"
+#include "kernels/formats/packed.h"
+#include "kernels/formats/scale_layout.h"
 
 namespace gs {
 

@@ -1,5 +1,5 @@
 // The permutes' last fallback: one number at a time, at any alignment and on any grid and block.
-#include "permute/move_rows.h"
+#include "kernels/permute/move_rows.h"
 
 extern "C" __global__ void __launch_bounds__(gs::kPermuteThreads)
     GS_ENTRY(const __grid_constant__ gs::PermuteArgs args) {

@@ -2,11 +2,11 @@
 // Adjacent threads take adjacent bytes, so stores are coalesced however the features are shuffled.
 #pragma once
 
-#include "args/permute.h"
-#include "formats/half_pair.h"
-#include "primitives/dependent_launch.h"
-#include "primitives/global_memory.h"
-#include "primitives/grid_stride.h"
+#include "kernels/args/permute.h"
+#include "kernels/formats/half_pair.h"
+#include "kernels/primitives/global_memory.h"
+#include "kernels/primitives/grid_stride.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 
@@ -154,8 +154,8 @@ class RowMover {
 template <int kBytes, int kRows>
 GS_DEVICE void move_rows(const PermuteArgs& args) {
   const uint64_t vectors = args.row_bytes / kBytes;
-  ptx::release_successor();
-  ptx::wait_for_predecessor();
+  ptx::pdl_launch_dependents();
+  ptx::pdl_wait();
   for_each_index((args.m + kRows - 1) / kRows * vectors, [&](uint64_t index) {
     const uint64_t group = index / vectors;
     RowMover<kBytes, kRows>(args, group * kRows, (index - group * vectors) * kBytes).run();

@@ -1,5 +1,5 @@
 // Embedding permutes, for tensors whose rows are aligned to the vector.
-#include "permute/move_rows.h"
+#include "kernels/permute/move_rows.h"
 
 extern "C" __global__ void __launch_bounds__(gs::kPermuteThreads, 4)
     GS_ENTRY(const __grid_constant__ gs::PermuteArgs args) {

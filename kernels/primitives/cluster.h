@@ -1,9 +1,13 @@
-// Thread-block clusters along x. A launch without clusters has clusters of one block.
+// A CTA's place in the grid. Tile schedulers deal work to clusters: the CTAs that split one tile's K, or share loads.
+// For sm_90a these are hardware clusters along x, of one CTA unless the launch asks for more. For any other target, a
+// cluster is the CTAs of one blockIdx.x, ranked by blockIdx.y.
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs::ptx {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 GS_DEVICE int cluster_index() {
   int index;
@@ -23,20 +27,12 @@ GS_DEVICE int rank_in_cluster() {
   return rank;
 }
 
-GS_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
-GS_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+#else
 
-GS_DEVICE uint32_t address_in_rank(uint32_t address, int rank) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  return address;
-}
+GS_DEVICE int cluster_index() { return static_cast<int>(blockIdx.x); }
+GS_DEVICE int cluster_count() { return static_cast<int>(gridDim.x); }
+GS_DEVICE int rank_in_cluster() { return static_cast<int>(blockIdx.y); }
 
-// Writes four floats into another block's shared memory, and counts their bytes on its barrier.
-GS_DEVICE void send_four(uint32_t to, const float* four, uint32_t barrier) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
-      "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(barrier)
-      : "memory");
-}
+#endif
 
 }  // namespace gs::ptx

@@ -1,7 +1,7 @@
-// Loads and stores of several words at once.
+// Accesses to global memory that C++ cannot spell.
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs {
 
@@ -26,6 +26,16 @@ GS_DEVICE Words<kCount> load_streaming(const void* from) {
   }
   return words;
 }
+
+// An atomic addition that releases earlier writes to the whole GPU, and acquires those of earlier additions.
+GS_DEVICE uint32_t atomic_add_acq_rel(uint32_t* counter, uint32_t count) {
+  uint32_t earlier;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(counter), "r"(count) : "memory");
+  return earlier;
+}
+
+// The L2 is coherent, so this is safe while another kernel may still write the data.
+GS_DEVICE void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // To save registers the assembler sinks loads to their first use, and a thread then waits for memory several times in
 // a row. It moves none past a barrier, and this is the cheapest.

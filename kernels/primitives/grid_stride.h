@@ -2,7 +2,7 @@
 // takes it as its parameter and calls for_each_index, so any grid covers it.
 #pragma once
 
-#include "args/portable.h"
+#include "kernels/args/portable.h"
 
 namespace gs {
 

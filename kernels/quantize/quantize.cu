@@ -1,7 +1,7 @@
 // Quantises activations to FP8 or NVFP4, on any grid of whole warps. A thread takes 16 values at a time.
-#include "primitives/dependent_launch.h"
-#include "primitives/grid_stride.h"
-#include "quantize/runs.h"
+#include "kernels/primitives/grid_stride.h"
+#include "kernels/primitives/pdl.h"
+#include "kernels/quantize/runs.h"
 
 namespace gs {
 
@@ -89,9 +89,9 @@ GS_DEVICE void quantize_rows(const QuantizeOperands& operands) {
 extern "C" __global__ void __launch_bounds__(gs::kQuantizeMaxThreads, 1)
     GS_ENTRY(const __grid_constant__ gs::QuantizeArgs args) {
   using namespace gs;
-  if (args.release_after_wait == 0) ptx::release_successor();  // a product may fetch constant weights meanwhile
-  ptx::wait_for_predecessor();
-  ptx::release_successor();
+  if (args.trigger_after_wait == 0) ptx::pdl_launch_dependents();  // a product may fetch constant weights meanwhile
+  ptx::pdl_wait();
+  ptx::pdl_launch_dependents();
   if (args.finds_peaks != 0) return find_peaks(args);
   if (args.operands.output == Format::kFp8Row) return quantize_rows(args.operands);
   if (args.operands.output == Format::kFp8Block) return quantize_blocks(args.operands);

@@ -1,12 +1,12 @@
 // Quantisation of 16 neighbouring values of one row, for the kernel and the host backend alike.
 #pragma once
 
-#include "args/quantize.h"
-#include "formats/half_pair.h"
-#include "formats/scale_layout.h"
+#include "kernels/args/quantize.h"
+#include "kernels/formats/half_pair.h"
+#include "kernels/formats/scale_layout.h"
 
 #ifdef __CUDACC__
-#include "primitives/global_memory.h"
+#include "kernels/primitives/global_memory.h"
 #endif
 
 namespace gs {

@@ -1,10 +1,10 @@
 // Widens FP8 or NVFP4 activations to BF16, exactly, on any grid. A thread takes 16 values at a time.
-#include "args/quantize.h"
-#include "formats/half_pair.h"
-#include "formats/scale_layout.h"
-#include "primitives/dependent_launch.h"
-#include "primitives/global_memory.h"
-#include "primitives/grid_stride.h"
+#include "kernels/args/quantize.h"
+#include "kernels/formats/half_pair.h"
+#include "kernels/formats/scale_layout.h"
+#include "kernels/primitives/global_memory.h"
+#include "kernels/primitives/grid_stride.h"
+#include "kernels/primitives/pdl.h"
 
 namespace gs {
 
@@ -34,8 +34,8 @@ GS_DEVICE void widen_run(const Matrix& x, int64_t part, int64_t token, int64_t r
 extern "C" __global__ void __launch_bounds__(gs::kJobThreads) GS_ENTRY(const __grid_constant__ gs::WidenArgs args) {
   using namespace gs;
   // The product may fetch constant weights meanwhile; it waits for this kernel before it reads anything else.
-  ptx::release_successor();
-  ptx::wait_for_predecessor();
+  ptx::pdl_launch_dependents();
+  ptx::pdl_wait();
   const int64_t runs = args.k / kQuantizeRun;
   for_each_index(args.batch * args.m * runs, [&](int64_t index) {
     const int64_t line = index / runs;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verify/numbers.h"
+#include "kernels/verify/numbers.h"
 
 namespace gs::verify {
 

@@ -1,8 +1,8 @@
 // Holds every element of an output against its range, and everything around it against the poison.
 #pragma once
 
-#include "verify/array.h"
-#include "verify/range.h"
+#include "kernels/verify/array.h"
+#include "kernels/verify/range.h"
 
 namespace gs::verify {
 

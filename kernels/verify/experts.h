@@ -4,8 +4,8 @@
 // output's error is within the root of the sum of the squares of spread times weight.
 #pragma once
 
-#include "verify/array.h"
-#include "verify/range.h"
+#include "kernels/verify/array.h"
+#include "kernels/verify/range.h"
 
 namespace gs::verify {
 

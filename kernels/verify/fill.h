@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verify/array.h"
+#include "kernels/verify/array.h"
 
 namespace gs::verify {
 

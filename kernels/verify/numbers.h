@@ -2,7 +2,7 @@
 // include formats/, so that a mistake there cannot hide in the reference too.
 #pragma once
 
-#include "args/formats.h"
+#include "kernels/args/formats.h"
 
 #ifndef __CUDACC__
 #include <bit>

@@ -1,8 +1,8 @@
 // The reference for a matrix product and its epilogue: all but the order in which a device walks it.
 #pragma once
 
-#include "verify/array.h"
-#include "verify/range.h"
+#include "kernels/verify/array.h"
+#include "kernels/verify/range.h"
 
 namespace gs::verify {
 

@@ -1,7 +1,7 @@
 // The reference product on a GPU: each block takes tiles of 64 tokens x 64 weight rows, and sums in FP64.
 #pragma once
 
-#include "verify/product.h"
+#include "kernels/verify/product.h"
 
 namespace gs::verify {
 

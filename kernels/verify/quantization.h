@@ -1,8 +1,8 @@
 // The reference for quantisation, as two steps over [rows][columns] values in groups along a row.
 #pragma once
 
-#include "verify/array.h"
-#include "verify/range.h"
+#include "kernels/verify/array.h"
+#include "kernels/verify/range.h"
 
 namespace gs::verify {
 

@@ -1,7 +1,7 @@
 // Interval arithmetic: where a right FP32 computation can end up.
 #pragma once
 
-#include "verify/numbers.h"
+#include "kernels/verify/numbers.h"
 
 namespace gs::verify {
 

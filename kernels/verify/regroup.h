@@ -1,8 +1,8 @@
 // The reference for one destination of a permute. A unit is a run of columns that no segment splits.
 #pragma once
 
-#include "verify/array.h"
-#include "verify/range.h"
+#include "kernels/verify/array.h"
+#include "kernels/verify/range.h"
 
 namespace gs::verify {
 

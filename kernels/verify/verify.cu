@@ -1,9 +1,9 @@
 // Verification's own kernels, one per value of the knob "job".
-#include "primitives/grid_stride.h"
-#include "verify/compare.h"
-#include "verify/fill.h"
-#include "verify/product_tiles.h"
-#include "verify/quantization.h"
+#include "kernels/primitives/grid_stride.h"
+#include "kernels/verify/compare.h"
+#include "kernels/verify/fill.h"
+#include "kernels/verify/product_tiles.h"
+#include "kernels/verify/quantization.h"
 
 namespace gs::verify {
 

@@ -30,6 +30,7 @@ void add_rates(DeviceDescription& gpu, double reported_bytes_per_us) {
   gpu.peak_bytes_per_us = as_known ? known.peak_bytes_per_us : reported_bytes_per_us;
   gpu.usable_bytes_per_us = known.usable_bytes_per_us * (gpu.peak_bytes_per_us / known.peak_bytes_per_us);
   gpu.flops_per_us = known.flops_per_us * gpu.sm_count / known.sm_count;
+  gpu.costs = known.costs;
 }
 
 }  // namespace

@@ -28,8 +28,57 @@ constexpr std::array<NamedLimit, 7> kNamedLimits = {{
     {"workspace_bytes", &Limits::workspace_bytes},
 }};
 
+struct NamedCost {
+  std::string_view name;
+  double KernelCosts::*member;
+};
+
+constexpr std::array<NamedCost, 28> kNamedCosts = {{
+    {"launch_us", &KernelCosts::launch_us},
+    {"new_block_us", &KernelCosts::new_block_us},
+    {"cycles_per_us", &KernelCosts::cycles_per_us},
+    {"load_latency_us", &KernelCosts::load_latency_us},
+    {"sm_load_bytes_per_us", &KernelCosts::sm_load_bytes_per_us},
+    {"l2_bytes_per_us", &KernelCosts::l2_bytes_per_us},
+    {"memory_over_usable", &KernelCosts::memory_over_usable},
+    {"epilogue_bytes_per_us", &KernelCosts::epilogue_bytes_per_us},
+    {"split_k_us", &KernelCosts::split_k_us},
+    {"split_k_bytes_per_us", &KernelCosts::split_k_bytes_per_us},
+    {"clear_counters_us", &KernelCosts::clear_counters_us},
+    {"stream_k_us", &KernelCosts::stream_k_us},
+    {"stream_k_bytes_per_us", &KernelCosts::stream_k_bytes_per_us},
+    {"large_cluster_sm_fraction", &KernelCosts::large_cluster_sm_fraction},
+    {"awkward_cluster_sm_fraction", &KernelCosts::awkward_cluster_sm_fraction},
+    {"grouped_launch_us", &KernelCosts::grouped_launch_us},
+    {"grouped_new_block_us", &KernelCosts::grouped_new_block_us},
+    {"grouped_l2_bytes_per_us", &KernelCosts::grouped_l2_bytes_per_us},
+    {"grouped_memory_over_usable", &KernelCosts::grouped_memory_over_usable},
+    {"grouped_split_k_us", &KernelCosts::grouped_split_k_us},
+    {"next_item_us", &KernelCosts::next_item_us},
+    {"gather_us", &KernelCosts::gather_us},
+    {"gather_beside_decoding_us", &KernelCosts::gather_beside_decoding_us},
+    {"crowded_us", &KernelCosts::crowded_us},
+    {"gemv_launch_us", &KernelCosts::gemv_launch_us},
+    {"gemv_wait_us", &KernelCosts::gemv_wait_us},
+    {"fp4_gemv_wait_us", &KernelCosts::fp4_gemv_wait_us},
+    {"sm_instructions_per_us", &KernelCosts::sm_instructions_per_us},
+}};
+static_assert(kNamedCosts.size() * sizeof(double) == sizeof(KernelCosts));
+
+// A device that has no fit of its own names the one whose costs it takes.
+KernelCosts parse_costs(const Json& json) {
+  if (json.is_string()) return described_device(json.get<std::string>()).costs;
+  const Fields fields = fields_from_json(json);
+  KernelCosts costs;
+  for (const auto& [name, member] : kNamedCosts) costs.*member = fields.number(name);
+  return costs;
+}
+
 DeviceDescription parse_device_file(const DeviceFile& file) {
-  const Fields fields = fields_from_json(parse_json(file.json, file.short_name));
+  Json json = parse_json(file.json, file.short_name);
+  const KernelCosts costs = parse_costs(json.at("costs"));
+  json.erase("costs");
+  const Fields fields = fields_from_json(json);
   const Architecture* architecture = find_architecture(fields.text("arch"));
   if (architecture == nullptr) bad_input("device {} has the unknown arch {}", file.short_name, fields.text("arch"));
   return {.name = fields.text("name"),
@@ -40,6 +89,7 @@ DeviceDescription parse_device_file(const DeviceFile& file) {
           .peak_bytes_per_us = fields.number("peak_gigabytes_per_second") * 1e3,
           .usable_bytes_per_us = fields.number("usable_gigabytes_per_second") * 1e3,
           .flops_per_us = fields.number("sustained_teraflops") * 1e6,
+          .costs = costs,
           .limits = {.shared_bytes = architecture->shared_bytes_per_block}};
 }
 

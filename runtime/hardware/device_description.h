@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/base/checked.h"
+#include "runtime/hardware/kernel_costs.h"
 
 namespace gs {
 
@@ -34,6 +35,7 @@ struct DeviceDescription {
   double peak_bytes_per_us = 0;    // no measurement may beat it
   double usable_bytes_per_us = 0;  // for the floor
   double flops_per_us = 0;         // sustained, 16-bit; FP8 doubles it
+  KernelCosts costs = {};
   Limits limits;
 
   bool is_host() const { return compute_capability == 0; }

@@ -2,15 +2,15 @@
 // lookups and dp4a give a block's sum exactly. So is its product with the two scales; only the FP32 total rounds.
 #pragma once
 
-#include "gemv/fp4/shape.h"
-#include "gemv/widen.h"
-#include "primitives/global_memory.h"
+#include "kernels/formats/widen.h"
+#include "kernels/gemv/fp4/shape.h"
+#include "kernels/primitives/global_memory.h"
 
 namespace gs {
 
 constexpr float kDoubledProductFactor = 0.25F;
 
-struct Fp4Piece {
+struct Fp4Fragment {
   Words<2 * kFp4Blocks> codes;
   uint32_t scales;
 
@@ -19,8 +19,8 @@ struct Fp4Piece {
 
 // What a thread loads at a time.
 struct Fp4Step {
-  Fp4Piece weights[kFp4Rows];
-  Fp4Piece x;
+  Fp4Fragment weights[kFp4Rows];
+  Fp4Fragment x;
 };
 
 // Four codes, doubled, as a byte each in one of two words. The other word has a zero there.

@@ -1,7 +1,7 @@
 // What the knob "loadBytes" decides.
 #pragma once
 
-#include "args/fp4_gemv.h"
+#include "kernels/args/fp4_gemv.h"
 
 namespace gs {
 

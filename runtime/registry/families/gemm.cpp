@@ -1,5 +1,5 @@
 // The dense tensor-core GEMM, and the kernel that readies Stream-K's counters for it.
-#include "runtime/registry/families/tensor_core.h"
+#include "runtime/registry/families/sm90.h"
 
 namespace gs {
 namespace {
@@ -50,16 +50,17 @@ KernelFamily gemm_family() {
           .source = "gemm/tensor_core.cu",
           .architectures = {"sm_90a"},
           .knobs = dense_gemm_knobs(),
+          .argument_version = 2,
           .waits_for_predecessor = true,
           .validate =
               [](const Fields& knobs, const Architecture& architecture) {
                 const TileShape shape = tile_shape_from(knobs);
-                const auto fault = tensor_core_fault(shape, knobs, architecture);
+                const auto fault = sm90_fault(shape, knobs, architecture);
                 return fault ? fault : dense_schedule_fault(shape, knobs);
               },
           .footprint =
               [](const Fields& knobs, const Architecture& architecture) {
-                return tensor_core_footprint(tile_shape_from(knobs), knobs, architecture);
+                return sm90_footprint(tile_shape_from(knobs), knobs, architecture);
               }};
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/args/generic_tile_shape.h"
 #include "kernels/args/moe.h"
 #include "kernels/primitives/grid_stride.h"
+#include "runtime/registry/families/sm90.h"
 
 namespace gs {
 namespace {
@@ -34,7 +35,7 @@ std::optional<KnobFault> grouped_fault(const Fields& knobs, const Architecture& 
       (grouped_scheduler_from(knobs) != GroupedSchedule::kPersistent || !shape.throughput)) {
     return KnobFault{"multicastTokens", "needs useTmaStore and the persistent tileScheduler"};
   }
-  return tensor_core_fault(shape, knobs, architecture);
+  return sm90_fault(shape, knobs, architecture);
 }
 
 template <int kThreads>
@@ -64,10 +65,11 @@ KernelFamily grouped_family() {
           .source = "moe/grouped.cu",
           .architectures = {"sm_90a"},
           .knobs = grouped_knobs(),
+          .argument_version = 2,
           .waits_for_predecessor = true,
           .validate = grouped_fault,
           .footprint = [](const Fields& knobs, const Architecture& architecture) {
-            return tensor_core_footprint(grouped_shape_from(knobs), knobs, architecture);
+            return sm90_footprint(grouped_shape_from(knobs), knobs, architecture);
           }};
 }
 

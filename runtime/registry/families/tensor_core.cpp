@@ -1,7 +1,5 @@
 #include "runtime/registry/families/tensor_core.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <string_view>
@@ -9,9 +7,6 @@
 
 namespace gs {
 namespace {
-
-constexpr int kReservedSharedBytes = 1024;  // that the driver takes from each block
-constexpr int kLeastSpareRegisters = 40;    // beside the sums
 
 constexpr std::array<std::pair<std::string_view, Format>, 7> kTileFormats = {{{"bf16", Format::kBf16},
                                                                               {"fp16", Format::kFp16},
@@ -35,11 +30,6 @@ std::vector<Value> tile_format_choices() {
 
 int small_knob(const Fields& knobs, std::string_view key) { return static_cast<int>(knobs.integer(key)); }
 
-template <class... Args>
-KnobFault tile_fault(std::string key, fmt::format_string<Args...> format, Args&&... args) {
-  return {std::move(key), fmt::format(format, std::forward<Args>(args)...)};
-}
-
 std::optional<KnobFault> format_fault(const TileShape& shape, const Fields& knobs) {
   if (!is_four_bit(shape.weights) && knobs.text("activations") != "auto" &&
       knobs.text("activations") != knobs.text("weights")) {
@@ -53,8 +43,8 @@ std::optional<KnobFault> format_fault(const TileShape& shape, const Fields& knob
 }
 
 std::optional<KnobFault> division_fault(const TileShape& shape) {
-  if (shape.tile_m % (64 * shape.blocks) != 0) {
-    return tile_fault("numMmaPerWarpgroup", "{} instructions of 64 rows do not divide tileM {}", shape.blocks,
+  if (shape.tile_m % (64 * shape.m_blocks) != 0) {
+    return tile_fault("numMmaPerWarpgroup", "{} instructions of 64 rows do not divide tileM {}", shape.m_blocks,
                       shape.tile_m);
   }
   if (shape.tile_k % (shape.chunk_k() * shape.k_slices) != 0) {
@@ -69,31 +59,6 @@ std::optional<KnobFault> division_fault(const TileShape& shape) {
   }
   if (shape.throughput && shape.k_slices > 1) return tile_fault("useTmaStore", "needs numWarpgroupsK 1");
   return std::nullopt;
-}
-
-std::optional<KnobFault> register_fault(const TileShape& shape) {
-  if (shape.consumer_groups() > 4) {
-    return tile_fault("numWarpgroupsK", "the tile would take {} warpgroups; the most is 4", shape.consumer_groups());
-  }
-  if (shape.threads() * shape.min_blocks > 2048) {
-    return tile_fault("minBlocksPerSm", "{} blocks of {} threads pass an SM's 2048", shape.min_blocks, shape.threads());
-  }
-  if (shape.sum_registers() + kLeastSpareRegisters > shape.register_budget()) {
-    return tile_fault(
-        "tileN", "a thread needs {} registers for sums and {} more, but {} block(s) of {} threads leave it {}",
-        shape.sum_registers(), kLeastSpareRegisters, shape.min_blocks, shape.threads(), shape.register_budget());
-  }
-  return std::nullopt;
-}
-
-// With the smallest packed blocks: the planner knows a problem's own.
-Ring configured_ring(const TileShape& shape, const Fields& knobs, const Architecture& architecture) {
-  return fit_ring(shape, PackedFormat::of(shape.weights, shape.activations, 128, false).block_bytes(),
-                  RingKnobs::from(knobs), architecture.shared_bytes_per_block, architecture.shared_bytes_per_sm);
-}
-
-int64_t block_share(int blocks_per_sm, int64_t shared_bytes_per_block, int64_t shared_bytes_per_sm) {
-  return std::min(shared_bytes_per_block, shared_bytes_per_sm / blocks_per_sm / 128 * 128 - kReservedSharedBytes);
 }
 
 }  // namespace
@@ -141,7 +106,7 @@ TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
           .tile_n = small_knob(knobs, "tileN"),
           .tile_k = small_knob(knobs, "tileK"),
           .weights_on_a = knobs.flag("transposeMmaOutput"),
-          .blocks = small_knob(knobs, "numMmaPerWarpgroup"),
+          .m_blocks = small_knob(knobs, "numMmaPerWarpgroup"),
           .k_slices = small_knob(knobs, "numWarpgroupsK"),
           .min_blocks = small_knob(knobs, "minBlocksPerSm"),
           .throughput = knobs.flag("useTmaStore"),
@@ -152,36 +117,9 @@ RingKnobs RingKnobs::from(const Fields& knobs) {
   return {small_knob(knobs, "numStages"), small_knob(knobs, "blocksPerSm"), small_knob(knobs, "numSlicesForSplitK")};
 }
 
-Ring fit_ring(const TileShape& shape, int packed_block_bytes, const RingKnobs& knobs, int64_t shared_bytes_per_block,
-              int64_t shared_bytes_per_sm) {
-  const auto layout = [&](int stages) { return SharedLayout::of(shape, packed_block_bytes, stages, knobs.split_k); };
-  if (knobs.stages != 0) return {knobs.stages, layout(knobs.stages), layout(knobs.stages).bytes};
-  const int64_t share = block_share(knobs.blocks_per_sm, shared_bytes_per_block, shared_bytes_per_sm);
-  int stages = 2;
-  while (stages < kMaxStages && layout(stages + 1).bytes <= share) ++stages;
-  return {stages, layout(stages), layout(stages).bytes};
-}
-
-std::optional<KnobFault> tensor_core_fault(const TileShape& shape, const Fields& knobs,
-                                           const Architecture& architecture) {
+std::optional<KnobFault> tile_shape_fault(const TileShape& shape, const Fields& knobs) {
   if (auto fault = format_fault(shape, knobs)) return fault;
-  if (auto fault = division_fault(shape)) return fault;
-  if (auto fault = register_fault(shape)) return fault;
-  const RingKnobs ring_knobs = RingKnobs::from(knobs);
-  if (ring_knobs.stages == 1) return tile_fault("numStages", "a pipeline needs at least 2");
-  const Ring ring = configured_ring(shape, knobs, architecture);
-  const int64_t share =
-      block_share(ring_knobs.blocks_per_sm, architecture.shared_bytes_per_block, architecture.shared_bytes_per_sm);
-  if (ring.shared_bytes > share) {
-    return tile_fault(ring_knobs.stages == 0 && ring_knobs.blocks_per_sm > 1 ? "blocksPerSm" : "numStages",
-                      "{} stages need {} bytes of shared memory, but with {} block(s) per SM a block has {}",
-                      ring.stages, ring.shared_bytes, ring_knobs.blocks_per_sm, share);
-  }
-  return std::nullopt;
-}
-
-Footprint tensor_core_footprint(const TileShape& shape, const Fields& knobs, const Architecture& architecture) {
-  return {shape.threads(), configured_ring(shape, knobs, architecture).shared_bytes};
+  return division_fault(shape);
 }
 
 }  // namespace gs

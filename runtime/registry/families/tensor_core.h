@@ -1,7 +1,11 @@
-// The knobs of the tensor-core template, shared by the families that instantiate it and by their planners.
+// The knobs of the tensor-core kernels, shared by their families and by their planners.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/args/tile_shape.h"
@@ -29,12 +33,12 @@ struct Ring {
   int64_t shared_bytes = 0;
 };
 
-// At least two stages, even if they pass the limits: the caller or the gate says so.
-Ring fit_ring(const TileShape& shape, int packed_block_bytes, const RingKnobs& knobs, int64_t shared_bytes_per_block,
-              int64_t shared_bytes_per_sm);
+template <class... Args>
+KnobFault tile_fault(std::string key, fmt::format_string<Args...> format, Args&&... args) {
+  return {std::move(key), fmt::format(format, std::forward<Args>(args)...)};
+}
 
-std::optional<KnobFault> tensor_core_fault(const TileShape& shape, const Fields& knobs,
-                                           const Architecture& architecture);
-Footprint tensor_core_footprint(const TileShape& shape, const Fields& knobs, const Architecture& architecture);
+// The rules that hold for every generation.
+std::optional<KnobFault> tile_shape_fault(const TileShape& shape, const Fields& knobs);
 
 }  // namespace gs

@@ -55,7 +55,7 @@ class Fp4GemvTactic final : public Tactic {
         load_bytes_(static_cast<int>(kernel.knobs.integer("loadBytes"))),
         units_(fp4_units(spec, rows())),
         team_(static_cast<int>(variant.launch_knobs.integer("threadsPerRow"))),
-        items_per_token_(ceil_div(units_.count(rows()), crew_threads() / team_)) {}
+        items_per_token_(ceil_div(units_.count(rows()), worker_threads() / team_)) {}
 
   Verdict list_steps(const Call& call, Steps& steps) const override {
     if (call.m > kGemvMaxTokens) return Verdict::refuse("M is {}, but a GEMV takes at most {}", call.m, kGemvMaxTokens);
@@ -78,24 +78,23 @@ class Fp4GemvTactic final : public Tactic {
  private:
   // The slowest of memory, instruction issue and a thread's chain of waits, and a little of the other two.
   double time_us(int64_t m) const {
-    constexpr double kStartUs = 2.5;
-    constexpr double kWaitUs = 0.5;
-    constexpr double kIssuedPerSmUs = 150e3;
+    const KernelCosts& costs = device_.costs;
     constexpr double kItemCost = 130;
     constexpr double kEpilogueCost = 150;
 
     const auto all_items = static_cast<double>(items(m).value());
-    const double crews = static_cast<double>(blocks(m)) * kGemvThreads / crew_threads();
+    const double workers = static_cast<double>(blocks(m)) * kGemvThreads / worker_threads();
     const double instructions =
         rounds() * (load_bytes_ == 16 ? 360 : 400) + kItemCost + kEpilogueCost * rows() / std::min(team_, 32);
     // Short runs of a row waste some of what the memory fetches.
     const double efficiency = 0.95 * (1 - std::pow(32.0 / (team_ * load_bytes_), 2));
 
     const double memory_us = 4.5 / 8 * spec_.n * spec_.k * spec_.batch / (efficiency * device_.usable_bytes_per_us);
-    const double issue_us = std::ceil(all_items / device_.sm_count) * crew_threads() * instructions / kIssuedPerSmUs;
-    const double wait_us = std::ceil(all_items / crews) * rounds() * kWaitUs;
+    const double issue_us =
+        std::ceil(all_items / device_.sm_count) * worker_threads() * instructions / costs.sm_instructions_per_us;
+    const double wait_us = std::ceil(all_items / workers) * rounds() * costs.fp4_gemv_wait_us;
     const double slowest_us = std::max({memory_us, issue_us, wait_us});
-    return kStartUs + slowest_us + 0.15 * (memory_us + issue_us + wait_us - slowest_us);
+    return costs.gemv_launch_us + slowest_us + 0.15 * (memory_us + issue_us + wait_us - slowest_us);
   }
 
   Fp4GemvArgs arguments(const Call& call) const {
@@ -120,7 +119,7 @@ class Fp4GemvTactic final : public Tactic {
 
   int rows() const { return fp4_gemv_rows(load_bytes_); }
   int step() const { return 2 * load_bytes_; }
-  int crew_threads() const { return std::max(team_, 32); }
+  int worker_threads() const { return std::max(team_, 32); }
   int64_t rounds() const { return std::max<int64_t>(1, ceil_div(spec_.k / step(), team_)); }
   Size items(int64_t m) const { return Size(items_per_token_) * spec_.batch * m; }
 

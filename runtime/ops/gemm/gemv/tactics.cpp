@@ -72,9 +72,7 @@ class GemvTactic : public Tactic {
  private:
   // The slowest of memory, instruction issue and a thread's chain of waits, and a little of the other two.
   double time_us(int64_t m) const {
-    constexpr double kStartUs = 2.5;
-    constexpr double kWaitUs = 0.6;
-    constexpr double kIssuedPerSmUs = 150e3;
+    const KernelCosts& costs = device_.costs;
     constexpr double kPassCost = 300;  // addresses, the reduction and the epilogue
 
     const double blocks_per_sm = std::ceil(static_cast<double>(tiles()) * spec_.batch / device_.sm_count);
@@ -84,10 +82,10 @@ class GemvTactic : public Tactic {
     const double waves = std::max(1.0, blocks_per_sm / resident_blocks());
 
     const double memory_us = weight_bytes() / (0.9 * device_.usable_bytes_per_us);
-    const double issue_us = blocks_per_sm * kGemvThreads * instructions / kIssuedPerSmUs;
-    const double wait_us = waves * passes * (1 + std::ceil(steps / traits_.steps_in_flight)) * kWaitUs;
+    const double issue_us = blocks_per_sm * kGemvThreads * instructions / costs.sm_instructions_per_us;
+    const double wait_us = waves * passes * (1 + std::ceil(steps / traits_.steps_in_flight)) * costs.gemv_wait_us;
     const double slowest_us = std::max({memory_us, issue_us, wait_us});
-    const double estimate = kStartUs + slowest_us + 0.15 * (memory_us + issue_us + wait_us - slowest_us);
+    const double estimate = costs.gemv_launch_us + slowest_us + 0.15 * (memory_us + issue_us + wait_us - slowest_us);
     return tiles_on_y_ ? 1.01 * estimate : estimate;  // neighbouring blocks no longer share an x
   }
 

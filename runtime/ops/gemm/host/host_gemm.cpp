@@ -5,7 +5,7 @@
 #include <memory>
 #include <numeric>
 
-#include "kernels/gemm/epilogue_math.h"
+#include "kernels/epilogue/epilogue_math.h"
 #include "runtime/base/error.h"
 #include "runtime/ops/gemm/host/host_tile.h"
 

@@ -1,12 +1,14 @@
 #include "runtime/ops/gemm/tensor_core/dense_tactic.h"
 
+#include "runtime/ops/gemm/sm90/sm90_kernel.h"
+#include "runtime/ops/gemm/sm90/tma_operands.h"
 #include "runtime/ops/gemm/tile/cost_model.h"
 
 namespace gs {
 namespace {
 
-constexpr int64_t kMostTiles = (int64_t{1} << 31) - (int64_t{1} << 16);  // a resident cluster looks one turn ahead
-constexpr int64_t kMostNarrowTokenTiles = 8;
+constexpr int64_t kMostTiles = (int64_t{1} << 31) - (int64_t{1} << 16);  // a resident cluster looks one tile ahead
+constexpr int kMostNarrowTokenTiles = 8;
 
 TileScheduler scheduler_named(const std::string& name) {
   if (name == "static") return TileScheduler::kStatic;
@@ -27,7 +29,7 @@ class TensorCoreTactic final : public Tactic {
       : Tactic({.name = variant.name, .kernels = std::move(kernels)}),
         spec_(spec),
         device_(device),
-        tile_(TileKernel::of(*this->kernels().front(), shape, variant.launch_knobs, spec, device)),
+        tile_(sm90_kernel(*this->kernels().front(), shape, variant.launch_knobs, spec, device)),
         scheduler_(scheduler_named(variant.launch_knobs.text("tileScheduler"))),
         order_(variant.launch_knobs.flag("rowsFirst") ? TileOrder::kRowsFirst : TileOrder::kTokensFirst),
         triggers_after_wait_(variant.launch_knobs.flag("triggerAfterWait")) {
@@ -35,19 +37,16 @@ class TensorCoreTactic final : public Tactic {
   }
 
   Verdict list_steps(const Call& call, Steps& steps) const override {
-    if (spec_.batch_invariant &&
-        (tile_.split_k > 1 || tile_.shape.k_slices > 1 || scheduler_ == TileScheduler::kStreamK)) {
-      return Verdict::refuse("it splits K, which a batch-invariant product may not");
-    }
-    if (const int64_t most = kMostNarrowTokenTiles * tile_.shape.tokens(); tile_.shape.tokens() < 64 && call.m > most) {
-      return Verdict::refuse("a tile of {} tokens serves M up to {}, not {}", tile_.shape.tokens(), most, call.m);
-    }
+    const TileWork work = {.tokens = static_cast<double>(call.m),
+                           .most_narrow_tiles = kMostNarrowTokenTiles,
+                           .k_parts = tile_.split_k,
+                           .is_stream_k = scheduler_ == TileScheduler::kStreamK};
+    if (const Verdict verdict = check_tile_work(tile_, spec_, work); !verdict) return verdict;
     const auto* operands = call.operands_as<GemmOperands>();
-    if (const Verdict verdict = check_tile_operands(tile_, spec_, call.m, operands); !verdict) return verdict;
+    if (const Verdict verdict = check_sm90_operands(tile_, spec_, call.m, operands); !verdict) return verdict;
     const DenseGrid grid = grid_for(call.m, steps);
-    if (grid.tiles > kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1)) {
-      return Verdict::refuse("{} tiles are more than its 32-bit indices count", grid.tiles.value());
-    }
+    const int64_t most_tiles = kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1);
+    if (const Verdict verdict = check_tile_count(grid.tiles, most_tiles); !verdict) return verdict;
     std::byte* workspace = workspace_at<std::byte>(call.workspace, steps.reserve(grid.workspace_bytes));
     if (grid.stream_tiles > 0) {
       steps.launch({.kernel = kernels().back(), .block = {.x = kernels().back()->threads}}, costs_nothing, [&] {
@@ -70,24 +69,25 @@ class TensorCoreTactic final : public Tactic {
   }
 
   double time_us(const DenseGrid& grid, int64_t m) const {
-    const bool piles_up = has_room_for_successor(grid) && launched_clusters(grid) == grid.clusters;
+    const bool piles_up = has_room_for_next_kernel(grid) && launched_clusters(grid) == grid.clusters;
     return estimate_dense_us(tile_, grid, {m, spec_.batch, piles_up}, device_);
   }
 
-  DenseArgs arguments(const GemmOperands& operands, const DenseGrid& grid, int64_t m, std::byte* workspace) const {
-    DenseArgs args = {};
-    fill_tile_args(tile_, operands,
+  DenseKernelArgs<Sm90Args> arguments(const GemmOperands& operands, const DenseGrid& grid, int64_t m,
+                                      std::byte* workspace) const {
+    DenseKernelArgs<Sm90Args> args = {};
+    fill_sm90_args(tile_, operands,
                    {.token_batches = spec_.batch,
                     .tokens_fill_tiles = true,
                     .reads_weights_once = grid.token_tiles == 1,
-                    .constant_weights = spec_.constant_weights},
+                    .constant_weights = spec_.constant_weights,
+                    .triggers_after_wait = triggers_after_wait_},
                    args.core);
-    args.core.release_after_wait = triggers_after_wait_;
     args.schedule = grid.schedule(tile_, order_, m, workspace);
     return args;
   }
 
-  bool has_room_for_successor(const DenseGrid& grid) const {
+  bool has_room_for_next_kernel(const DenseGrid& grid) const {
     return scheduler_ == TileScheduler::kStatic && !triggers_after_wait_ && tile_.resident_blocks > 1 &&
            grid.clusters * tile_.cluster_size() < int64_t{2} * device_.sm_count;
   }
@@ -95,7 +95,7 @@ class TensorCoreTactic final : public Tactic {
   // A grid a little short of one or two blocks per SM gets idle blocks for the rest. Otherwise the next kernel starts
   // on the free SMs, and its blocks pile up there. Large clusters cannot reach every SM.
   Size launched_clusters(const DenseGrid& grid) const {
-    if (!has_room_for_successor(grid) || tile_.cluster_size() > 2) return grid.clusters;
+    if (!has_room_for_next_kernel(grid) || tile_.cluster_size() > 2) return grid.clusters;
     const int64_t blocks = grid.clusters.value() * tile_.cluster_size();
     const int64_t filled = ceil_div(blocks, device_.sm_count) * device_.sm_count;
     return filled - blocks <= device_.sm_count / 8 ? filled / tile_.cluster_size() : grid.clusters;

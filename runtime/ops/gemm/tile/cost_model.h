@@ -1,19 +1,20 @@
+// The time of a tensor-core kernel, from its tile, its main loop's cycles and the device's KernelCosts.
 #pragma once
 
 #include "runtime/ops/gemm/tile/dense_grid.h"
 
 namespace gs {
 
-double usable_share_of_sms(const TileKernel& tile);
+double usable_sm_fraction(const TileKernel& tile, const KernelCosts& costs);
 
-// Of one stage of one block, while this many share the SM; and of joining and storing a tile's sums.
-double tile_step_us(const TileKernel& tile, double blocks_together);
-double tile_finish_us(const TileKernel& tile);
+// Of one stage of one block, while this many share the SM; and of reducing and storing a tile's accumulators.
+double tile_step_us(const TileKernel& tile, double blocks_together, const KernelCosts& costs);
+double tile_epilogue_us(const TileKernel& tile, const KernelCosts& costs);
 
 struct DenseLoad {
   int64_t m = 0;
   int64_t batch = 1;
-  bool lets_successor_pile_up = false;  // it starts early, on the few SMs that this grid leaves free
+  bool lets_next_kernel_pile_up = false;  // it starts early, on the few SMs that this grid leaves free
 };
 
 // The mean of the overlapped and the isolated time.

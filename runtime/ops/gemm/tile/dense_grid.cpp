@@ -12,7 +12,7 @@ constexpr int64_t kMostStreamSteps = int64_t{1} << 30;
 void share_last_wave(DenseGrid& grid, const TileKernel& tile, int64_t resident_clusters) {
   const int64_t tiles = grid.tiles.value();
   grid.stream_tiles = tiles % resident_clusters;
-  // Many sharers to a tile would make its finisher read them all, so a short wave takes a full one with it.
+  // The fixup of a tile reads all of its parts, so a short wave takes a full one with it.
   if (grid.stream_tiles > 0 && grid.stream_tiles <= resident_clusters / 3 && tiles > resident_clusters) {
     grid.stream_tiles += resident_clusters;
   }
@@ -39,7 +39,7 @@ DenseGrid DenseGrid::of(const TileKernel& tile, TileScheduler scheduler, int64_t
   if (tile.k_steps() == 0 || slots * tile.k_steps() > kMostStreamSteps) return grid;
   grid.counters = counters;
   grid.partials_offset = partials_offset;
-  grid.workspace_bytes = partials_offset + slots * tile.shape.sum_bytes();
+  grid.workspace_bytes = partials_offset + slots * tile.shape.accumulator_bytes();
   share_last_wave(grid, tile, resident_clusters);
   return grid;
 }

@@ -1,4 +1,5 @@
-// The host's side of the tensor-core template: what it accepts, and its arguments. Schedules are the callers' part.
+// The host's side of kernels/gemm/tile: what any tensor-core kernel accepts, and its arguments. A generation's folder
+// makes the TileKernel and adds to both. Schedules are the callers' part.
 #pragma once
 
 #include "kernels/args/tensor_core_args.h"
@@ -11,21 +12,18 @@
 
 namespace gs {
 
-// The operand that the two blocks of a cluster load together.
-enum class Multicast { kNone, kTokens, kWeights };
-
 // One variant of one cubin, set up for one problem on one device.
 struct TileKernel {
   const Kernel* kernel = nullptr;
   TileShape shape = {};
   PackedLayout packed = {};  // its `rows` hold for every format
+  int threads = 0;
   Ring ring;
   int split_k = 1;
   int resident_blocks = 1;  // that an SM can hold
   Multicast multicast = Multicast::kNone;
-
-  static TileKernel of(const Kernel& kernel, const TileShape& shape, const Fields& launch_knobs, const GemmSpec& spec,
-                       const DeviceDescription& device);
+  // The main loop's arithmetic for one stage, while this many warpgroups share the SM.
+  double (*stage_cycles)(const TileShape& shape, double warpgroups) = nullptr;
 
   int cluster_size() const { return multicast == Multicast::kNone ? split_k : 2; }
   int64_t k_steps() const { return ceil_div(packed.k, shape.tile_k); }
@@ -35,21 +33,32 @@ struct TileKernel {
   Launch launch(Size clusters) const;
 };
 
+PackedLayout weight_layout_of(const GemmSpec& spec);
+int resident_blocks_of(const Kernel& kernel, int threads, int64_t shared_bytes, const DeviceDescription& device);
+
 bool takes_formats(const TileShape& shape, const GemmSpec& spec);
 
-// Sizes and alignment. Without operands, for dense rows at aligned addresses.
-Verdict check_tile_operands(const TileKernel& tile, const GemmSpec& spec, int64_t m, const GemmOperands* operands);
+// What a dense or a grouped call asks of a tile.
+struct TileWork {
+  double tokens = 0;          // that meet one matrix of weights, on average
+  int most_narrow_tiles = 0;  // of under 64 tokens: more of them for one matrix cannot win
+  int k_parts = 1;            // that a cluster splits K into
+  bool is_stream_k = false;
+};
+
+Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const TileWork& work);
+Verdict check_tile_count(Size tiles, int64_t most);
 
 struct TileCall {
   int64_t token_batches = 1;       // of the activations and the output; the weights have GemmOperands::batch
-  bool maps_tokens = true;         // false for a token loader that needs no tensor map
+  bool tokens_in_order = true;     // false where every tile gathers its rows
   bool tokens_fill_tiles = false;  // every tile starts at a multiple of its size
   bool reads_weights_once = false;
   bool constant_weights = false;
+  bool triggers_after_wait = false;
   int64_t padding_channels = 0;  // at the end of the weights' channels: they are not stored
 };
 
-// For operands that check_tile_operands accepted.
-void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const TileCall& call, TensorCoreArgs& args);
+void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const TileCall& call, TileArgs& args);
 
 }  // namespace gs

@@ -1,8 +1,9 @@
-// The tensor-core template as a grouped product: a step for each entry of the config.
+// The tensor-core kernel as a grouped product: a step for each entry of the config.
 #include <algorithm>
 #include <limits>
 
-#include "runtime/ops/gemm/tile/tile_kernel.h"
+#include "runtime/ops/gemm/sm90/sm90_kernel.h"
+#include "runtime/ops/gemm/sm90/tma_operands.h"
 #include "runtime/ops/moe/grouped/product_step.h"
 #include "runtime/ops/moe/grouped/tile_cost.h"
 #include "runtime/registry/families/grouped.h"
@@ -11,7 +12,7 @@ namespace gs {
 namespace {
 
 constexpr int64_t kLargestTokenSum = 8;  // a cluster's blocks
-constexpr double kMostNarrowTiles = 4;   // of an expert, on average
+constexpr int kMostNarrowTiles = 4;      // of an expert, on average
 constexpr double kMostSplitWaves = 16;
 
 // An item is a cluster's work, and an SM holds blocks. Mixing the two counts would skip work or repeat it.
@@ -31,15 +32,15 @@ TileKernel grouped_tile(const Kernel& kernel, const TileShape& shape, Fields kno
                         const GemmSpec& spec, DeviceDescription device) {
   const GroupedSchedule schedule = grouped_scheduler_from(knobs);
   if (schedule == GroupedSchedule::kWorkStealing) {
-    device.limits.shared_bytes -= kItemQueueBytes;
-    device.shared_bytes_per_sm -= kItemQueueBytes * knobs.integer("blocksPerSm");
+    device.limits.shared_bytes -= kWorkQueueBytes;
+    device.shared_bytes_per_sm -= kWorkQueueBytes * knobs.integer("blocksPerSm");
   }
-  TileKernel tile = TileKernel::of(kernel, shape, knobs, spec, device);
+  TileKernel tile = sm90_kernel(kernel, shape, knobs, spec, device);
   if (knobs.flag("multicastTokens")) tile.multicast = Multicast::kTokens;
   const int64_t steps = std::max<int64_t>(ceil_div(tile.k_steps(), k_parts), 1);
   if (schedule != GroupedSchedule::kStatic || steps >= tile.ring.stages) return tile;
   knobs.set("numStages", steps);
-  return TileKernel::of(kernel, shape, knobs, spec, device);
+  return sm90_kernel(kernel, shape, knobs, spec, device);
 }
 
 class TileProduct final : public ProductStep {
@@ -59,13 +60,11 @@ class TileProduct final : public ProductStep {
     if (const Verdict verdict = check_fit(call.m); !verdict) return verdict;
     if (const Verdict verdict = check_operands(call); !verdict) return verdict;
     const Clusters all = items(call.m);
-    if (all.count > kMostGroupedItems) {
-      return Verdict::refuse("{} tiles are more than its 32-bit indices count", all.count.value());
-    }
+    if (const Verdict verdict = check_tile_count(all.count, kMostGroupedItems); !verdict) return verdict;
     const Clusters resident = whole_clusters(Blocks{Size(device_.sm_count) * tile_.resident_blocks}, tile_);
     Launch launch =
         tile_.launch(schedule_ == GroupedSchedule::kStatic ? all.count : std::min(all.count, resident.count));
-    if (schedule_ == GroupedSchedule::kWorkStealing) launch.shared_bytes = launch.shared_bytes + kItemQueueBytes;
+    if (schedule_ == GroupedSchedule::kWorkStealing) launch.shared_bytes = launch.shared_bytes + kWorkQueueBytes;
     steps.launch(
         launch, [&] { return time_us(call.m); }, [&] { return arguments(call); });
     return Verdict::accept();
@@ -86,27 +85,27 @@ class TileProduct final : public ProductStep {
         device_);
   }
 
-  GroupedArgs arguments(const ProductCall& call) const {
+  GroupedKernelArgs<Sm90Args> arguments(const ProductCall& call) const {
     const GroupedProduct& product = *call.product;
     GemmOperands dense = product.dense;
-    GroupedArgs args = {};
-    // The template leaves a term out where the epilogue has none, so the further factors take a free place if they can.
+    GroupedKernelArgs<Sm90Args> args = {};
+    // The kernel leaves a scale out where the epilogue has none, so the further factors take a free place if they can.
     args.x_weights = product.x_weights;
     if (dense.epilogue.token_scales.values == nullptr) {
       dense.epilogue.token_scales = {std::exchange(args.x_weights, nullptr), 0, 1};
     }
-    fill_tile_args(tile_, dense,
-                   {.maps_tokens = !gathers(),
+    fill_sm90_args(tile_, dense,
+                   {.tokens_in_order = !gathers(),
                     .reads_weights_once = expected_tiles(call.m) < 1.1 * spec_.traffic.tiles(call.m, kMostGroupedRows),
                     .constant_weights = spec_.dense.constant_weights,
+                    .triggers_after_wait = call.leads,
                     .padding_channels = spec_.dense.out_width() - spec_.out_channels()},
                    args.core);
     if (product.gate_scales != nullptr) {
       args.gate_scales = product.gate_scales;
       args.up_scales = std::exchange(args.core.epilogue.alpha, {}).values;
-      args.core.has_row_terms = 1;
+      args.core.has_row_scale_bias = 1;
     }
-    args.core.release_after_wait = call.leads;
     args.schedule = call.schedule;
     args.weight_tiles = Divisor::of(weight_tiles_);
     args.items = static_cast<int32_t>(items(call.m).count.value());
@@ -144,17 +143,14 @@ class TileProduct final : public ProductStep {
 
   // Besides what cannot run, it refuses what cannot win, which keeps a layer's pairs of products few.
   Verdict check_fit(int64_t m) const {
-    if (spec_.dense.batch_invariant && (tile_.split_k > 1 || tile_.shape.k_slices > 1)) {
-      return Verdict::refuse("it splits K, which a batch-invariant product may not");
-    }
+    const TileWork work = {.tokens = spec_.traffic.rows(m) / static_cast<double>(spec_.dense.batch),
+                           .most_narrow_tiles = kMostNarrowTiles,
+                           .k_parts = splits_k() ? tile_.split_k : 1};
+    if (const Verdict verdict = check_tile_work(tile_, spec_.dense, work); !verdict) return verdict;
     if (schedule_ == GroupedSchedule::kWorkStealing && spec_.dense.k == 0) {
       return Verdict::refuse("work stealing needs a K of at least 1");
     }
     const int tile_rows = identity().tile_rows;
-    const double mean_rows = spec_.traffic.rows(m) / static_cast<double>(spec_.dense.batch);
-    if (tile_rows < 64 && mean_rows > kMostNarrowTiles * tile_rows) {
-      return Verdict::refuse("a tile of {} tokens is too narrow for {} rows an expert", tile_rows, mean_rows);
-    }
     const double blocks = spec_.traffic.rows(m) / tile_rows * static_cast<double>(weight_tiles_ * tile_.split_k);
     if (splits_k() && blocks > kMostSplitWaves * device_.sm_count) {
       return Verdict::refuse("{} blocks fill the device without split-K", blocks);
@@ -164,9 +160,7 @@ class TileProduct final : public ProductStep {
 
   Verdict check_operands(const ProductCall& call) const {
     const GemmOperands* dense = call.product != nullptr ? &call.product->dense : nullptr;
-    TileKernel checked = tile_;
-    if (!splits_k()) checked.split_k = 1;
-    const Verdict verdict = check_tile_operands(checked, spec_.dense, call.m * spec_.traffic.top_k, dense);
+    const Verdict verdict = check_sm90_operands(tile_, spec_.dense, call.m * spec_.traffic.top_k, dense);
     if (!verdict || !gathers()) return verdict;
     const int64_t stride = dense != nullptr ? dense->x.row_stride : spec_.dense.k;
     if (!can_gather(stride)) {

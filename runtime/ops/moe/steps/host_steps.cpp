@@ -3,7 +3,7 @@
 #include <array>
 #include <atomic>
 
-#include "kernels/moe/grouped_epilogue.h"
+#include "kernels/epilogue/grouped_epilogue.h"
 #include "runtime/ops/gemm/host/host_tile.h"
 #include "runtime/ops/moe/steps/small_kernels.h"
 

@@ -1,6 +1,6 @@
 // Stands in for the GEMV, with one deliberate fault in each cubin. The knobs "weights" and "tileM" choose it.
-#include "args/gemv.h"
-#include "gemm/epilogue_math.h"
+#include "kernels/args/gemv.h"
+#include "kernels/epilogue/epilogue_math.h"
 
 namespace gs {
 

@@ -1,0 +1,27 @@
+// Barriers among some of a CTA's warps.
+#pragma once
+
+#include "kernels/args/portable.h"
+
+namespace gs::ptx {
+
+// Barrier 0 is __syncthreads'.
+GS_DEVICE void named_barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Counts towards named_barrier_sync, and does not wait.
+GS_DEVICE void named_barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+GS_DEVICE bool named_barrier_any(int id, int threads, bool vote) {
+  int any;
+  asm volatile("{ .reg .pred p; setp.ne.s32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.s32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(id), "r"(threads), "r"(static_cast<int>(vote))
+               : "memory");
+  return any != 0;
+}
+
+}  // namespace gs::ptx

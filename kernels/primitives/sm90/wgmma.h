@@ -1,0 +1,127 @@
+// wgmma, a warpgroup's matrix instruction: 64 rows by 8 to 256 columns, summed in FP32.
+#pragma once
+
+#include "kernels/args/formats.h"
+
+namespace gs::ptx {
+
+// In units of 16 bytes.
+GS_DEVICE uint32_t descriptor_start(uint32_t address) { return (address & 0x3FFFF) >> 4; }
+
+// A K-major tile with 128-byte rows and the 128-byte swizzle; 8 rows are 1024 bytes apart.
+GS_DEVICE uint64_t smem_descriptor(uint32_t start) { return start | (uint64_t{1024 >> 4} << 32) | (uint64_t{1} << 62); }
+
+GS_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+GS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+GS_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from moving uses of the sums across a fence or a wait.
+template <int kCount>
+GS_DEVICE void fence_operands(float (&sums)[kCount]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+template <int kRegisters>
+GS_DEVICE void setmaxnreg_dec() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+GS_DEVICE void setmaxnreg_inc() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// Each column count defines two overloads of wgmma<kType>(sums, a, b), which adds 32 bytes of K to the sums: with `a` a
+// descriptor, where kAdd = 0 overwrites the sums instead, and with `a` a fragment in registers.
+// clang-format off
+#define GS_SUMS4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define GS_SUMS8(i) GS_SUMS4(i), GS_SUMS4(i + 4)
+#define GS_NAMES_8 "%0,%1,%2,%3"
+#define GS_NAMES_16 GS_NAMES_8 ",%4,%5,%6,%7"
+#define GS_NAMES_24 GS_NAMES_16 ",%8,%9,%10,%11"
+#define GS_NAMES_32 GS_NAMES_24 ",%12,%13,%14,%15"
+#define GS_NAMES_48 GS_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define GS_NAMES_64 GS_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define GS_NAMES_80 GS_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define GS_NAMES_96 GS_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define GS_NAMES_112 GS_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define GS_NAMES_128 GS_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define GS_NAMES_144 GS_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define GS_NAMES_160 GS_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define GS_NAMES_176 GS_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define GS_NAMES_192 GS_NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define GS_NAMES_208 GS_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define GS_NAMES_224 GS_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define GS_NAMES_240 GS_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define GS_NAMES_256 GS_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define GS_OPERANDS_8 GS_SUMS4(0)
+#define GS_OPERANDS_16 GS_OPERANDS_8, GS_SUMS4(4)
+#define GS_OPERANDS_24 GS_OPERANDS_16, GS_SUMS4(8)
+#define GS_OPERANDS_32 GS_OPERANDS_24, GS_SUMS4(12)
+#define GS_OPERANDS_48 GS_OPERANDS_32, GS_SUMS8(16)
+#define GS_OPERANDS_64 GS_OPERANDS_48, GS_SUMS8(24)
+#define GS_OPERANDS_80 GS_OPERANDS_64, GS_SUMS8(32)
+#define GS_OPERANDS_96 GS_OPERANDS_80, GS_SUMS8(40)
+#define GS_OPERANDS_112 GS_OPERANDS_96, GS_SUMS8(48)
+#define GS_OPERANDS_128 GS_OPERANDS_112, GS_SUMS8(56)
+#define GS_OPERANDS_144 GS_OPERANDS_128, GS_SUMS8(64)
+#define GS_OPERANDS_160 GS_OPERANDS_144, GS_SUMS8(72)
+#define GS_OPERANDS_176 GS_OPERANDS_160, GS_SUMS8(80)
+#define GS_OPERANDS_192 GS_OPERANDS_176, GS_SUMS8(88)
+#define GS_OPERANDS_208 GS_OPERANDS_192, GS_SUMS8(96)
+#define GS_OPERANDS_224 GS_OPERANDS_208, GS_SUMS8(104)
+#define GS_OPERANDS_240 GS_OPERANDS_224, GS_SUMS8(112)
+#define GS_OPERANDS_256 GS_OPERANDS_240, GS_SUMS8(120)
+
+#define GS_WGMMA(n, types, tail, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" GS_NAMES_##n "}, " tail : GS_OPERANDS_##n : __VA_ARGS__)
+
+#define GS_DEFINE_WGMMA(n, p, q, r, s, t)                                                                            \
+  template <Format kType, int kAdd = 1>                                                                              \
+  GS_DEVICE void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b) {                                                  \
+    if constexpr (kType == Format::kBf16) {                                                                          \
+      GS_WGMMA(n, "k16.f32.bf16.bf16", "%" #p ", %" #q ", %" #r ", 1, 1, 0, 0;", "l"(a), "l"(b), "n"(kAdd));         \
+    } else if constexpr (kType == Format::kFp16) {                                                                   \
+      GS_WGMMA(n, "k16.f32.f16.f16", "%" #p ", %" #q ", %" #r ", 1, 1, 0, 0;", "l"(a), "l"(b), "n"(kAdd));           \
+    } else {                                                                                                         \
+      GS_WGMMA(n, "k32.f32.e4m3.e4m3", "%" #p ", %" #q ", %" #r ", 1, 1;", "l"(a), "l"(b), "n"(kAdd));               \
+    }                                                                                                                \
+  }                                                                                                                  \
+  template <Format kType>                                                                                            \
+  GS_DEVICE void wgmma(float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b) {                                      \
+    if constexpr (kType == Format::kBf16) {                                                                          \
+      GS_WGMMA(n, "k16.f32.bf16.bf16", "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", 1, 1, 1, 0;",                 \
+               "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                                  \
+    } else {                                                                                                         \
+      GS_WGMMA(n, "k16.f32.f16.f16", "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", 1, 1, 1, 0;",                   \
+               "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                                  \
+    }                                                                                                                \
+  }
+
+// The columns, then the numbers of the operands that follow the sums.
+GS_DEFINE_WGMMA(8, 4, 5, 6, 7, 8)
+GS_DEFINE_WGMMA(16, 8, 9, 10, 11, 12)
+GS_DEFINE_WGMMA(24, 12, 13, 14, 15, 16)
+GS_DEFINE_WGMMA(32, 16, 17, 18, 19, 20)
+GS_DEFINE_WGMMA(48, 24, 25, 26, 27, 28)
+GS_DEFINE_WGMMA(64, 32, 33, 34, 35, 36)
+GS_DEFINE_WGMMA(80, 40, 41, 42, 43, 44)
+GS_DEFINE_WGMMA(96, 48, 49, 50, 51, 52)
+GS_DEFINE_WGMMA(112, 56, 57, 58, 59, 60)
+GS_DEFINE_WGMMA(128, 64, 65, 66, 67, 68)
+GS_DEFINE_WGMMA(144, 72, 73, 74, 75, 76)
+GS_DEFINE_WGMMA(160, 80, 81, 82, 83, 84)
+GS_DEFINE_WGMMA(176, 88, 89, 90, 91, 92)
+GS_DEFINE_WGMMA(192, 96, 97, 98, 99, 100)
+GS_DEFINE_WGMMA(208, 104, 105, 106, 107, 108)
+GS_DEFINE_WGMMA(224, 112, 113, 114, 115, 116)
+GS_DEFINE_WGMMA(240, 120, 121, 122, 123, 124)
+GS_DEFINE_WGMMA(256, 128, 129, 130, 131, 132)
+// clang-format on
+
+}  // namespace gs::ptx
