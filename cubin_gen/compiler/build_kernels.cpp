@@ -62,10 +62,11 @@ KernelBuild build_kernel(const CubinOrder& order, const SourceSet& sources, cons
   kernel.static_shared_bytes = report.static_shared_bytes;
   check_resources(order, build);
 
-  if (find_family(kernel.family)->waits_for_predecessor && find_architecture(kernel.arch)->compute_capability >= 90) {
-    kernel.waits_for_predecessor = output.has_dependency_wait;
+  if (find_family(kernel.family)->supports_pdl && find_architecture(kernel.arch)->compute_capability >= 90) {
+    kernel.supports_pdl = output.has_dependency_wait;
     if (!output.has_dependency_wait)
-      build.warnings.push_back({subject, "it has no griddepcontrol.wait, so it will never overlap its predecessor"});
+      build.warnings.push_back(
+          {subject, "it has no griddepcontrol.wait, so it will never overlap the kernel before it"});
   }
   return build;
 }

@@ -83,8 +83,13 @@ struct TileMapArgs {
   int32_t host_counts[kMaxExperts];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no std::array
 };
 
+// What holds an expert's result until the weighted sum. In FP16 it could overflow although the sum does not.
+GS_PORTABLE constexpr Format expert_row_format(Format activations) {
+  return activations == Format::kFp16 ? Format::kFp32 : activations;
+}
+
 struct FinalizeArgs {
-  const uint16_t* rows;  // the second product's output; each starts on 16 bytes
+  const void* rows;  // the second product's output, in expert_row_format(format); each starts on 16 bytes
   int64_t row_stride;
   const int32_t* row_of_slot;  // null: every slot is its own row
   ExpertIds slots;

@@ -52,6 +52,9 @@ GS_PORTABLE constexpr const ProductTraits* find_product(Format weights, Format a
   return nullptr;
 }
 
+// The epilogue applies scales by row, so one kernel serves them and a scale for the whole tensor.
+GS_PORTABLE constexpr Format kernel_format(Format format) { return format == Format::kFp8Row ? Format::kFp8 : format; }
+
 // Null for a format that weights cannot have.
 GS_PORTABLE constexpr const ProductTraits* default_product(Format weights) {
   for (const ProductTraits& row : kProducts) {

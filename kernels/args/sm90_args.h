@@ -13,8 +13,8 @@ enum class TmaMode : int32_t {
   kGatedRows,   // (k, channel % 8, half, channel / 8, batch): delivers tile rows
 };
 
-// TMA takes longer over a row that is outside the matrix than over one inside, so the last rows have a box
-// of their own. The rest of that stage stays stale, and reaches only outputs that are never stored.
+// TMA takes longer over a row that is outside the matrix than over one inside, so the last rows have a box of their
+// own. The rest of that stage stays stale, and reaches only outputs that are never stored.
 struct TmaMaps {
   TensorMap whole;
   TensorMap edge;

@@ -12,9 +12,9 @@ struct Sm90Shape : TileShape {
 
   // FP8 accumulates each chunk apart, since the tensor cores keep too few bits for a long sum. The widest tiles have
   // room to do so for half of their columns at a time.
-  GS_PORTABLE constexpr int parts_of_n() const { return is_fp8(weights) && tile_n > 208 && tile_n % 32 == 0 ? 2 : 1; }
+  GS_PORTABLE constexpr int parts_of_n() const { return promotes() && tile_n > 208 && tile_n % 32 == 0 ? 2 : 1; }
   GS_PORTABLE constexpr int accumulator_registers() const {
-    return tile_n / 2 * m_blocks + (is_fp8(weights) ? tile_n / 2 / parts_of_n() : 0);
+    return tile_n / 2 * m_blocks + (promotes() ? tile_n / 2 / parts_of_n() : 0);
   }
 
   // The producer warps then form a warpgroup, and hand their registers to the consumers with setmaxnreg.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/args/packed_layout.h"
+#include "kernels/args/products.h"
 
 namespace gs {
 
@@ -14,6 +15,7 @@ constexpr int kMaxStages = 32;
 struct TileShape {
   Format weights;      // never kFp8Row
   Format activations;  // kBf16, kFp16, kFp8 or kFp8Block
+  MainLoop main_loop;
   int tile_m;
   int tile_n;
   int tile_k;
@@ -31,6 +33,8 @@ struct TileShape {
   GS_PORTABLE constexpr int chunks() const { return tile_k / chunk_k(); }
   GS_PORTABLE constexpr int row_groups() const { return tile_m / (64 * m_blocks); }
   GS_PORTABLE constexpr int consumer_groups() const { return row_groups() * k_slices; }
+  GS_PORTABLE constexpr bool decodes() const { return main_loop == MainLoop::kDecoded; }  // from the packed layout
+  GS_PORTABLE constexpr bool promotes() const { return main_loop == MainLoop::kPromoted; }
   GS_PORTABLE constexpr bool has_block_scales() const { return weights == Format::kFp8Block; }
 
   // The epilogue works on a subtile at a time: 64 rows of side A by this many of side B.
@@ -43,7 +47,7 @@ struct TileShape {
   GS_PORTABLE constexpr int accumulator_bytes() const { return tile_m * tile_n * 4; }
   GS_PORTABLE constexpr int token_stage_bytes() const { return tokens() * chunks() * kChunkBytes; }
   GS_PORTABLE constexpr int weight_stage_bytes(int packed_block_bytes) const {
-    return chunks() * (is_four_bit(weights) ? rows() / kPackedRows * packed_block_bytes : rows() * kChunkBytes);
+    return chunks() * (decodes() ? rows() / kPackedRows * packed_block_bytes : rows() * kChunkBytes);
   }
 
   // For each chunk: a scale per token, then the rows'. In a tile made of 64s each has two, for its even and its odd

@@ -68,8 +68,10 @@ GS_PORTABLE float scale_and_bias(const Epilogue& epilogue, int64_t batch, int64_
   const float channel_scale = factor_at(epilogue.alpha, batch, 0) * factor_at(epilogue.channel_scales, batch, row);
   const float value = sum * channel_scale * factor_at(epilogue.token_scales, batch, token);
   if (epilogue.bias == nullptr) return value;
+  const float beta = scalar_or_one(epilogue.beta);
+  if (beta == 0) return value;  // as in BLAS, the bias may then hold anything
   const float bias = load_as_float(epilogue.bias, epilogue.bias_format, bias_index(epilogue, batch, token, row));
-  return fmaf(scalar_or_one(epilogue.beta), bias, value);
+  return fmaf(beta, bias, value);
 }
 
 GS_PORTABLE void store_output(const Epilogue& epilogue, int64_t batch, int64_t token, int64_t channel, float value) {

@@ -8,7 +8,7 @@
 namespace gs {
 namespace {
 
-constexpr int kRowsInFlight = 8;
+constexpr int kVectorsInFlight = 8;  // of 16 bytes
 
 using Sums = float[kFinalizeWidth];
 
@@ -28,24 +28,47 @@ GS_DEVICE Choice read_choice(const FinalizeArgs& args, int64_t token) {
   return {args.slots.local(id) >= 0 ? slot : -1, weight, args.slots.is_bad(id)};
 }
 
-template <Format kFormat>
+// A thread's columns of one expert's row.
+template <Format kRowFormat>
+struct RowColumns {
+  static constexpr int kValueBytes = bits_of(kRowFormat) / 8;
+  static constexpr int kVectors = kFinalizeWidth * kValueBytes / 16;
+
+  uint4 vectors[kVectors];
+
+  GS_DEVICE void load(const void* rows, int64_t index) {
+    const auto* from = reinterpret_cast<const uint4*>(static_cast<const uint8_t*>(rows) + index * kValueBytes);
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) vectors[i] = __ldcs(from + i);
+  }
+
+  GS_DEVICE float operator[](int column) const {
+    const int word = column * kValueBytes / 4;
+    const uint4& vector = vectors[word / 4];
+    const uint32_t words[] = {vector.x, vector.y, vector.z, vector.w};
+    if constexpr (kRowFormat == Format::kFp32) return float_from_bits(words[word % 4]);
+    return pair_half(kRowFormat, words[word % 4], column % 2);
+  }
+};
+
+template <Format kRowFormat>
 GS_DEVICE void add_rows(const FinalizeArgs& args, const Choice& choice, int64_t column, Sums& sums) {
+  constexpr int kRowsInFlight = kVectorsInFlight / RowColumns<kRowFormat>::kVectors;
   for (int first = 0; first < args.top_k; first += kRowsInFlight) {
-    uint4 loaded[kRowsInFlight] = {};
+    RowColumns<kRowFormat> loaded[kRowsInFlight] = {};
     bool exists[kRowsInFlight];
 #pragma unroll
     for (int i = 0; i < kRowsInFlight; ++i) {
       const int32_t row = __shfl_sync(kWholeWarp, choice.row, first + i);
       exists[i] = row >= 0 && column < args.hidden;
-      if (exists[i]) loaded[i] = __ldcs(reinterpret_cast<const uint4*>(args.rows + row * args.row_stride + column));
+      if (exists[i]) loaded[i].load(args.rows, row * args.row_stride + column);
     }
 #pragma unroll
     for (int i = 0; i < kRowsInFlight; ++i) {
       const float weight = __shfl_sync(kWholeWarp, choice.weight, first + i);
       if (!exists[i]) continue;
-      const uint32_t pairs[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
 #pragma unroll
-      for (int j = 0; j < kFinalizeWidth; ++j) sums[j] = fmaf(weight, pair_half(kFormat, pairs[j / 2], j % 2), sums[j]);
+      for (int j = 0; j < kFinalizeWidth; ++j) sums[j] = fmaf(weight, loaded[i][j], sums[j]);
     }
   }
 }
@@ -53,7 +76,7 @@ GS_DEVICE void add_rows(const FinalizeArgs& args, const Choice& choice, int64_t 
 template <Format kFormat>
 GS_DEVICE void finalize_columns(const FinalizeArgs& args, const Choice& choice, int64_t token, int64_t column) {
   Sums sums = {};
-  add_rows<kFormat>(args, choice, column, sums);
+  add_rows<expert_row_format(kFormat)>(args, choice, column, sums);
   uint16_t* out = args.out + token * args.out_stride + column;
   if (column + kFinalizeWidth <= args.hidden && reinterpret_cast<uint64_t>(out) % sizeof(uint4) == 0) {
     *reinterpret_cast<uint4*>(out) = {make_pair(kFormat, sums[0], sums[1]), make_pair(kFormat, sums[2], sums[3]),

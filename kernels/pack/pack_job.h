@@ -10,6 +10,9 @@ namespace gs {
 // The values of gemmsmith_pack_source.
 enum class PackSource : int32_t { kPlain, kCompressedTensors, kGptq, kGptqV2, kAwq };
 
+// Beside kFlagBadScale where a zero point is the cause. It is no public flag.
+constexpr uint32_t kFlagZeroPoint = 1U << 31;
+
 // One matrix of a batch, by weight row and K. Every source has its nibbles low first; only their order differs.
 struct CheckpointMatrix {
   Matrix matrix;  // with the strides that plain weights of this shape have
@@ -21,7 +24,9 @@ struct CheckpointMatrix {
     return static_cast<const uint8_t*>(array)[index >> 1] >> ((index & 1) * 4) & 15;
   }
 
-  GS_PORTABLE bool is_k_major() const { return source <= PackSource::kCompressedTensors; }
+  GS_PORTABLE bool is_k_major() const {
+    return source == PackSource::kPlain || source == PackSource::kCompressedTensors;
+  }
 
   // AWQ's words hold their four even rows and then their four odd ones.
   GS_PORTABLE int64_t place_in_words(int64_t row) const {
@@ -53,7 +58,12 @@ struct CheckpointMatrix {
     if (source == PackSource::kPlain) return matrix.zeros[scale_index(part, row, group)];
     const int64_t index =
         is_k_major() ? ((row >> 3) * matrix.scale_stride + group) * 8 + (row & 7) : group * n + place_in_words(row);
-    return nibble(matrix.zeros + part * zero_batch_bytes, index) + (source == PackSource::kGptq ? 1 : 0);
+    const uint8_t* zeros = matrix.zeros + part * zero_batch_bytes;
+    if (source != PackSource::kGptq) return nibble(zeros, index);
+    // Its writers subtract 0x11111111 from the whole word, so a zero point of 0 borrows from the next.
+    const uint8_t* bytes = zeros + index / 8 * 4;
+    const uint32_t word = bytes[0] | bytes[1] << 8 | bytes[2] << 16 | static_cast<uint32_t>(bytes[3]) << 24;
+    return (word + 0x11111111) >> (index % 8 * 4) & 15;
   }
 };
 
@@ -97,6 +107,7 @@ struct PackJob {
   int64_t batch;
   uint8_t* packed;
   uint32_t* status;
+  uint32_t zero_point_flag = 0;  // kFlagZeroPoint, if `status` is not the caller's
 
   GS_PORTABLE int64_t runs() const { return layout.k == 0 ? 1 : (layout.k_blocks() - 1) / kBlocksPerRun + 1; }
   GS_PORTABLE int64_t count() const { return batch * layout.row_tiles() * runs() * kRowPairs; }
@@ -107,7 +118,7 @@ struct PackJob {
     if (weights.matrix.zeros != nullptr && layout.format.has_zero_points == 0) {
       for (int slot = 0; slot < 4; ++slot) {
         const int64_t at = k + int64_t{32} * (slot / 2);
-        if (source.holds(slot % 2, at) && source.zero(slot % 2, at) != 8) flags |= kFlagBadScale;
+        if (source.holds(slot % 2, at) && source.zero(slot % 2, at) != 8) flags |= kFlagBadScale | zero_point_flag;
       }
     }
     for (int64_t at = k; checks_order && at < k + kPackedK && at < layout.k; ++at) {

@@ -47,8 +47,9 @@ GS_DEVICE float tensor_scale(const QuantizeArgs& args) {
 
 GS_DEVICE void quantize_tensor(const QuantizeArgs& args) {
   const float inverse = 1 / tensor_scale(args);
-  for_each_run(args.operands,
-               [&](const QuantizeRun& values, int64_t, int64_t) { values.store_under_tensor_scale(inverse); });
+  for_each_run(args.operands, [&](const QuantizeRun& values, int64_t, int64_t) {
+    values.store_under_tensor_scale(inverse, args.peaks != nullptr);
+  });
 }
 
 // Eight neighbouring lanes share a block, and enter the loop together.
@@ -62,7 +63,7 @@ GS_DEVICE void quantize_blocks(const QuantizeOperands& operands) {
     if (run % kRunsPerFp8Block == 0) {
       static_cast<float*>(operands.scales)[run / kRunsPerFp8Block * operands.scale_stride + row] = scale;
     }
-    values.store_fp8(1 / scale);
+    values.store_fp8(1 / scale, OnInfinity::kNan);
   });
 }
 
@@ -77,9 +78,9 @@ GS_DEVICE void quantize_rows(const QuantizeOperands& operands) {
     const float scale = scale_for_peak(operands.output, largest_of_block(peak));
     if (threadIdx.x == 0) static_cast<float*>(operands.scales)[row] = scale;
     const float inverse = 1 / scale;
-    first.store_fp8(inverse);
+    first.store_fp8(inverse, OnInfinity::kNan);
     for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
-      QuantizeRun(operands, 0, row, run).store_fp8(inverse);
+      QuantizeRun(operands, 0, row, run).store_fp8(inverse, OnInfinity::kNan);
     }
   }
 }

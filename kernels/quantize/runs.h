@@ -25,6 +25,13 @@ GS_PORTABLE uint32_t scaled_e2m1_code(float value, float scale) {
          (above(0.25F) + reaches(0.75F) + above(1.25F) + reaches(1.75F) + above(2.5F) + reaches(3.5F) + above(5));
 }
 
+// Under a scale that was given, saturating is what the caller asked for. A computed one leaves every finite value in
+// range, so saturating would only pass an infinity off as the peak.
+enum class OnInfinity { kSaturate, kNan };
+
+// E4M3 has no infinity. A finite value keeps its bits, a zero's sign too.
+GS_PORTABLE float scaled_or_nan(float value, float inverse) { return fmaf(value, 0, value * inverse); }
+
 class QuantizeRun {
  public:
   // Past the end of a row or of the rows, values are zeros that are never stored.
@@ -46,10 +53,11 @@ class QuantizeRun {
   }
 
   // `inverse` is the reciprocal of the scale, here and below.
-  GS_PORTABLE void store_fp8(float inverse) const {
+  GS_PORTABLE void store_fp8(float inverse, OnInfinity on_infinity) const {
     uint32_t words[4] = {};
     for (int i = 0; i < kQuantizeRun; ++i) {
-      words[i / 4] |= static_cast<uint32_t>(float_to_e4m3(values_[i] * inverse)) << (8 * (i % 4));
+      const float scaled = on_infinity == OnInfinity::kNan ? scaled_or_nan(values_[i], inverse) : values_[i] * inverse;
+      words[i / 4] |= static_cast<uint32_t>(float_to_e4m3(scaled)) << (8 * (i % 4));
     }
     store(words, out_index(), count_);
   }
@@ -57,7 +65,7 @@ class QuantizeRun {
   GS_PORTABLE void store_nvfp4(float inverse) const {
     uint32_t peak_bits = 0;  // as an integer a NaN is the largest, and so becomes the scale
     for (const float value : values_) {
-      const uint32_t bits = bits_from_float(value * inverse) & 0x7FFFFFFF;
+      const uint32_t bits = bits_from_float(scaled_or_nan(value, inverse)) & 0x7FFFFFFF;
       peak_bits = bits > peak_bits ? bits : peak_bits;
     }
     const uint8_t scale_code = float_to_e4m3(float_from_bits(peak_bits) / kLargestE2m1);
@@ -73,8 +81,9 @@ class QuantizeRun {
   }
 
   // For the two formats that have a scale per tensor.
-  GS_PORTABLE void store_under_tensor_scale(float inverse) const {
-    return operands_.output == Format::kNvfp4 ? store_nvfp4(inverse) : store_fp8(inverse);
+  GS_PORTABLE void store_under_tensor_scale(float inverse, bool is_computed) const {
+    if (operands_.output == Format::kNvfp4) return store_nvfp4(inverse);
+    store_fp8(inverse, is_computed ? OnInfinity::kNan : OnInfinity::kSaturate);
   }
 
  private:

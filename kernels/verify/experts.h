@@ -71,7 +71,7 @@ struct Requantization {
   }
 };
 
-// Each token's weighted sum of its rows, which a layer may or may not round to 16 bits first.
+// Each token's weighted sum of its rows, which a layer may or may not round to `number` first.
 struct WeightedSum {
   static constexpr double kWeightTolerance = 0x1p-18;  // relative: a router's FP32 arithmetic, and the sum's own
 

@@ -26,7 +26,7 @@ struct Kernel {
   int threads = 0;
   int registers = 0;
   int64_t static_shared_bytes = 0;
-  bool waits_for_predecessor = false;
+  bool supports_pdl = false;
 };
 
 }  // namespace gs

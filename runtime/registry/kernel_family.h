@@ -56,9 +56,10 @@ struct KernelFamily {
   std::string_view source;                      // under kernels/
   std::vector<std::string_view> architectures;  // those it can be built for; the first is the default
   std::vector<Knob> knobs = {};
-  int argument_version = 1;  // raised when Args changes, so that older cubins are listed but never launched
-  // From sm_90 on, it executes griddepcontrol.wait before touching global memory, so it may overlap its predecessor.
-  bool waits_for_predecessor = false;
+  // Raised when Args or what they mean changes, so that older cubins are listed but never launched.
+  int argument_version = 1;
+  // From sm_90 on, it executes griddepcontrol.wait before touching global memory, so it may start early.
+  bool supports_pdl = false;
   // Packing, verification, the last fallback: taken from the built-in registry when a user's has none of this family.
   bool is_support = false;
   // Both see every knob, defaults filled in. `validate` holds the rules between knobs, and may be null.

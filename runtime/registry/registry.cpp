@@ -83,7 +83,7 @@ Json index_row(const Kernel& kernel, size_t frame_bytes) {
                              {"threads", kernel.threads},
                              {"registers", kernel.registers},
                              {"static_shared_bytes", kernel.static_shared_bytes},
-                             {"waits_for_predecessor", kernel.waits_for_predecessor},
+                             {"waits_for_predecessor", kernel.supports_pdl},
                              {"frame_bytes", static_cast<int64_t>(frame_bytes)}};
   return {{"cubin", json_from_fields(properties)}, {"knobs", json_from_fields(kernel.knobs)}, {"variants", variants}};
 }
@@ -105,7 +105,7 @@ Kernel kernel_from_index(const Json& row, const Fields& properties) {
                 .threads = bounded_property(properties, "threads", 1, 1024),
                 .registers = bounded_property(properties, "registers", 1, 255),
                 .static_shared_bytes = bounded_property(properties, "static_shared_bytes", 0, 1 << 20),
-                .waits_for_predecessor = properties.flag("waits_for_predecessor")};
+                .supports_pdl = properties.flag("waits_for_predecessor")};
   for (const Json& variant : row.at("variants"))
     kernel.variants.push_back({variant.at(0).get<std::string>(), fields_from_json(variant.at(1))});
   if (kernel.variants.empty()) bad_input("{} has no variant", kernel.name);

@@ -86,6 +86,11 @@ def test_only_what_changed_is_compiled_again(project):
     assert project.count_compiled() == 3
 
 
+def test_an_include_may_name_its_root_or_leave_it_out(project):
+    project.write("gemm/tensor_core.cu", '#include "kernels/toy/factor.h"' + STAND_IN)
+    assert project.count_compiled() == 2
+
+
 def test_a_damaged_cubin_cache_is_compiled_again_to_the_same_bytes(project):
     project.generate()
     before = project.registry.read_bytes()

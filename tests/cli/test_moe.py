@@ -80,12 +80,14 @@ def test_the_cache_records_the_routing_and_serves_any_routing_and_router(gemmsmi
     assert (served["source"], served["chosen"]) == ("cache", tuned["tactic"])
 
 
-@pytest.mark.parametrize("weights", ["bf16", "fp8_block"])
+@pytest.mark.parametrize("weights", ["bf16", "fp16", "fp8_block"])
 @pytest.mark.parametrize("tokens", [1, 100, 37450])
 def test_the_documented_workspace_is_enough_and_little_more(gemmsmith, weights, tokens):
     experts, top_k, hidden, intermediate = 384, 8, 2880, 736
     layer = {**LAYER, "--experts": experts, "--top-k": top_k, "--hidden": hidden, "--intermediate": intermediate}
     per_token = top_k * (2 * hidden + 2 * intermediate + 18)
+    if weights == "fp16":
+        per_token += top_k * 2 * hidden
     if weights == "fp8_block":
         per_token += hidden + 4 * -(-hidden // 128) + top_k * (intermediate + 4 * -(-intermediate // 128))
     bound = tokens * per_token + 32 * experts + 4096

@@ -71,6 +71,14 @@ def test_the_example_scheduler_gives_the_same_tactics_from_another_cubin(gemmsmi
     assert tile[0]["hash"] != scheduler[0]["hash"]
 
 
+def test_a_scheduler_written_for_the_first_release_gives_the_same_cubin(gemmsmith, gemmsmith_gen, root, documented):
+    folder, _ = documented
+    sources = root / "tests/cli/samples/sources_v1"
+    gemmsmith_gen(root / "examples/extending/tile.json", "--source-dir", sources, "-o", folder / "v1.registry")
+    old, new = (gemmsmith.json("list", folder / f"{name}.registry") for name in ("v1", "scheduler"))
+    assert old[0]["hash"] == new[0]["hash"]
+
+
 def test_the_example_tile_and_scheduler_pass_on_the_gpu(gpu, documented):
     _, run = documented
     tile, timing, scheduler = (result.stdout for result in run("gemmsmith check", "gemmsmith bench"))

@@ -295,9 +295,14 @@ def test_bench_times_every_match_of_a_pattern(gemmsmith):
     assert all(row["time_us"] > 0 and row["isolated_us"] is None for row in rows)
 
 
-def test_explain_gives_both_numbers_for_a_grid_that_is_too_tall(gemmsmith):
+def test_explain_gives_both_numbers_for_a_grid_that_is_too_tall(gemmsmith, gemmsmith_gen, tmp_path):
+    config, registry = tmp_path / "gemv.json", tmp_path / "gemv.registry"
+    gemv = {"kernel": "gemv", "weights": "nvfp4", "layout": "packed", "tileM": 4, "tileN": 2}
+    config.write_text(json.dumps({"configs": [gemv | {"gridOrder": ["n_on_x", "n_on_y"]}]}))
+    gemmsmith_gen(config, "-o", registry)
+
     def two_column_tiles(n):
-        flags = ("--m", 1, "--n", n, "--k", 2048, "--weights", "nvfp4", "--tactic", "gemv_*_n2_*")
+        flags = ("--m", 1, "--n", n, "--k", 2048, "--weights", "nvfp4", "--tactic", "gemv_*", "--registry", registry)
         return {
             row["tactic"][-1]: row for row in gemmsmith.json("explain", *flags, "--device", "h100")[0]["candidates"]
         }

@@ -33,6 +33,14 @@ std::vector<uint16_t> as_halves(api::Format format, const Floats& values) {
   return halves;
 }
 
+Floats from_halves(api::Format format, const std::vector<uint16_t>& halves) {
+  const verify::Number number = verify::number_of(static_cast<Format>(format));
+  Floats values;
+  values.reserve(halves.size());
+  for (const uint16_t half : halves) values.push_back(static_cast<float>(decode(number, half)));
+  return values;
+}
+
 std::string difference(const Floats& got, const Floats& wanted) {
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (got.at(i) != wanted[i]) return fmt::format("element {} is {}, not {}", i, got[i], wanted[i]);
@@ -63,12 +71,17 @@ void Rig::for_each_tactic(const api::Gemm& problem, const api::GemmArgs& args,
                           const std::function<void(const Run&)>& trial) {
   const GemmProblem gemm(gemm_spec_of(fields_of(problem.to_c())));
   const GemmOperands operands = gemm_operands(gemm.spec(), args.to_c());
-  const Call call = {args.m, &operands, scratch_.get(), kScratchBytes};
+  for_each_tactic(gemm, args.m, &operands, trial);
+}
+
+void Rig::for_each_tactic(const Problem& problem, int64_t m, const void* operands,
+                          const std::function<void(const Run&)>& trial) {
+  const Call call = {m, operands, scratch_.get(), kScratchBytes};
   int tried = 0;
-  for (const auto& tactic : gemm.tactics({device_.description(), device_.catalog()})) {
+  for (const auto& tactic : problem.tactics({device_.description(), device_.catalog()})) {
     ApprovedPlan approved;
-    if (!admit(*tactic, call, device_.description(), approved) || !loads(*tactic, device_, args.m)) continue;
-    INFO(tactic->name() << " for " << gemm.key().describe() << " at M=" << args.m);
+    if (!admit(*tactic, call, device_.description(), approved) || !loads(*tactic, device_, m)) continue;
+    INFO(tactic->name() << " for " << problem.key().describe() << " at M=" << m);
     trial([&](uint8_t workspace_byte) {
       device_.fill(scratch_.get(), workspace_byte, approved.workspace_bytes() + 1, nullptr);
       tactic->execute(call, approved, device_);

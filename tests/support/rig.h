@@ -9,6 +9,7 @@
 
 #include "gemmsmith/gemmsmith.hpp"
 #include "runtime/device/cuda_device.h"
+#include "runtime/tactic/problem.h"
 #include "tests/support/devices.h"
 
 namespace gs::test {
@@ -21,6 +22,8 @@ using Floats = std::vector<float>;
 // Each value must be one that the format holds.
 std::vector<uint16_t> as_halves(api::Format format, const Floats& values);
 inline std::vector<uint16_t> as_bf16(const Floats& values) { return as_halves(api::Format::bf16, values); }
+
+Floats from_halves(api::Format format, const std::vector<uint16_t>& halves);
 
 // "equal", or the first difference. A NaN equals nothing.
 std::string difference(const Floats& got, const Floats& wanted);
@@ -53,6 +56,9 @@ class Rig {
   // Calls `trial` for each tactic that takes this call, with a function that runs it on a workspace of the given byte.
   using Run = std::function<void(uint8_t workspace_byte)>;
   void for_each_tactic(const api::Gemm& problem, const api::GemmArgs& args,
+                       const std::function<void(const Run&)>& trial);
+  // For any operation. `operands` is its Call::operands.
+  void for_each_tactic(const Problem& problem, int64_t m, const void* operands,
                        const std::function<void(const Run&)>& trial);
 
   // Checks that each such tactic gives exactly `wanted`, as dense FP32. Without an output in `args` it makes one.

@@ -1,6 +1,6 @@
 // The tensor-core GEMM with a scheduler that finishes one tile of tokens before it starts the next.
-#include "gemm/tensor_core/kernel.h"
-#include "gemm/tensor_core/scheduler.h"
+#include "kernels/gemm/tensor_core/kernel.h"
+#include "kernels/gemm/tensor_core/scheduler.h"
 
 namespace gs {
 

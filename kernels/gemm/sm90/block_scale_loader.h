@@ -41,8 +41,13 @@ class BlockScaleLoader {
         const uint32_t to = shared_address(scale_stage(core, ring_.slot) + 4 * (chunk * Tile::kChunkScales + lane));
         ptx::cp_async_4(to + 4 * Tile::kTokens, of_weights, lane < Tile::kRowScales);
 #pragma unroll
-        for (int i = 0; i < kTokensPerLane; ++i)
-          ptx::cp_async_4(to + 128 * i, of_tokens + offsets[i], 32 * i < tokens_left);
+        for (int i = 0; i < kTokensPerLane; ++i) {
+          if constexpr (kGathers) {
+            ptx::cp_async_4_or_zero(to + 128 * i, of_tokens + offsets[i], 32 * i < tokens_left, offsets[i] < 0);
+          } else {
+            ptx::cp_async_4(to + 128 * i, of_tokens + offsets[i], 32 * i < tokens_left);
+          }
+        }
         if (Tile::kChunks == 1 || step * Tile::kChunks + chunk + 1 < core.k_chunks) {
           ++of_weights;
           of_tokens += token_scales.stride;
@@ -53,7 +58,7 @@ class BlockScaleLoader {
   }
 
  private:
-  static constexpr bool kGathers = Tokens::kUsesCpAsync;
+  static constexpr bool kGathers = Tokens::kGathers;
   static constexpr int kTokensPerLane = (Tile::kTokens + 31) / 32;
 
   GS_DEVICE static const float* first_weight_scale(const Sm90Args& args, const WorkItem& item, int lane) {

@@ -36,7 +36,7 @@ class GatheredTokens : public GroupedRows {
     // Apart from the other cases, so that the loads of the map are in flight together.
     if (args.x_rows.rows != nullptr)
       return read_rows([&](int token) { return args.x_rows.checked(args.x_rows.rows[token]); });
-    read_rows([&](int token) { return Tile::kTokens == kSlotTileRows ? row_of_x(args, token) : token; });
+    read_rows([&](int token) { return Tile::kTokens == kSlotTileRows ? source_row(args, item, token) : token; });
   }
 
   GS_DEVICE void load(const Args& args, const WorkItem& item, int step, int slot, uint32_t full, int thread) const {

@@ -123,7 +123,7 @@ GS_DEVICE void run_tensor_core_gemm(const Args& args) {
   const int warp = uniform(static_cast<int>(threadIdx.x / 32));
   const int lane = static_cast<int>(threadIdx.x % 32);
   if (ptx::elect_one()) {
-    if (!is_four_bit(Tile::kWeights) && warp == 1 && core.k_chunks > 0) {
+    if (!Tile::kDecodes && warp == 1 && core.k_chunks > 0) {
       ptx::prefetch_tensor_map(core.weight_maps.whole);
     }
     if (Tile::kThroughput && warp == 2 && core.has_out_map != 0) ptx::prefetch_tensor_map(core.out_map);

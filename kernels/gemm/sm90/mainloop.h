@@ -15,7 +15,7 @@ GS_DEVICE void mainloop_for_format(const Sm90Args& args, const Consumer& consume
   const int stages = uniform(item.stages());
 #pragma unroll
   for (auto& block : acc) ptx::fence_operands(block);
-  if constexpr (is_four_bit(kWeights)) {
+  if constexpr (Tile::kMainLoop == MainLoop::kDecoded) {
     mainloop_4bit<kWeights, kColumns>(args, consumer, reader, stages, acc);
   } else if constexpr (Tile::kHasBlockScales && Tile::kWeightsOnA) {
     MainloopFp8<ScalesWithTokensOnB, kColumns>(args, consumer).run(reader, stages, acc);
@@ -23,7 +23,7 @@ GS_DEVICE void mainloop_for_format(const Sm90Args& args, const Consumer& consume
     with_edges(args.rows, uniform(item.row), [&](auto edges) {
       MainloopFp8<ScalesWithTokensOnA<decltype(edges)>, kColumns>(args, consumer).run(reader, stages, acc);
     });
-  } else if constexpr (is_fp8(kWeights)) {
+  } else if constexpr (Tile::kMainLoop == MainLoop::kPromoted) {
     MainloopFp8<NoScales, kColumns>(args, consumer).run(reader, stages, acc);
   } else {
     mainloop_16bit<kColumns>(reader, stages, acc);

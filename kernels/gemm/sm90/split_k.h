@@ -2,8 +2,7 @@
 // CTAs have split.
 //
 // Each partial of a tile has one owner among those warpgroups. The others write theirs into the owner's reduction
-// buffer, whose barrier counts the bytes from other CTAs and the warps of its own, so no CTA waits for more than it
-// needs.
+// buffer. Its barrier counts the bytes from other CTAs and the warps of its own, so no CTA waits longer than it must.
 #pragma once
 
 #include "kernels/gemm/sm90/pipeline.h"

@@ -65,8 +65,7 @@ class StageRelease {
   }
 
   GS_DEVICE void operator()(int slot, bool condition) const {
-    if constexpr (Tile::kHasBlockScales || is_four_bit(Tile::kWeights))
-      __syncwarp();  // each lane read the stage itself
+    if constexpr (Tile::kHasBlockScales || Tile::kDecodes) __syncwarp();  // each lane read the stage itself
     const uint32_t barrier = first_ + slot * Barriers::kStageBytes;
     if constexpr (Tile::kThroughput) {
       ptx::mbarrier_arrive_cluster(barrier, arrives_ && condition);

@@ -60,7 +60,7 @@ class StageWriter {
       };
       if (Tile::kThroughput && loads(CopyKind::kPlain, CopyKind::kPlain)) return;
       if (loads(CopyKind::kEvictFirst, CopyKind::kPlain)) return;
-      if (Tile::kThroughput && !is_four_bit(Tile::kWeights) && loads(CopyKind::kMulticast, CopyKind::kPlain)) return;
+      if (Tile::kThroughput && !Tile::kDecodes && loads(CopyKind::kMulticast, CopyKind::kPlain)) return;
       if (Tile::kThroughput &&
           (loads(CopyKind::kPlain, CopyKind::kMulticast) || loads(CopyKind::kEvictFirst, CopyKind::kMulticast)))
         return;

@@ -112,16 +112,16 @@ class WeightLoader {
       : tma_(args.weight_maps, args.weight_load, item.row, item.weight_batch) {}
 
   GS_DEVICE static int bytes(const Sm90Args& args, const WorkItem& item) {
-    return kIsPacked ? Tile::weight_stage_bytes(args) : tma_bytes<Tile::kRows>(args.weight_load, item.row);
+    return Tile::kDecodes ? Tile::weight_stage_bytes(args) : tma_bytes<Tile::kRows>(args.weight_load, item.row);
   }
 
   GS_DEVICE CopyKind kind(const Sm90Args& args) const {
-    return kIsPacked ? own_copy_kind(args.weight_load) : tma_.kind();
+    return Tile::kDecodes ? own_copy_kind(args.weight_load) : tma_.kind();
   }
 
   GS_DEVICE void load(const Sm90Args& args, const WorkItem& item, int step, int slot, uint32_t full,
                       CopyKind kind) const {
-    if constexpr (kIsPacked) {
+    if constexpr (Tile::kDecodes) {
       load_packed(args, item, step, weight_stage(args, slot), full, kind == CopyKind::kEvictFirst);
     } else {
       tma_.load(weight_stage(args, slot), step, full, kind);
@@ -129,8 +129,6 @@ class WeightLoader {
   }
 
  private:
-  static constexpr bool kIsPacked = is_four_bit(Tile::kWeights);
-
   TmaLoader<Tile::kRows> tma_;
 };
 

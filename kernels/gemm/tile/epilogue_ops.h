@@ -40,6 +40,7 @@ template <class Tokens, class Args>
 GS_DEVICE void add_token_bias(const Args& args, const WorkItem& item, const SubtileCoord& coord, Subtile& subtile) {
   const Epilogue& epilogue = args.core.epilogue;
   const float beta = scalar_or_one(epilogue.beta);
+  if (beta == 0) return;
 #pragma unroll 1
   for (int first = 0; first < Subtile::kValues; first += 4) {
     float biased[4];

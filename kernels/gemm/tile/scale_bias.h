@@ -1,5 +1,5 @@
-// The epilogue's scales and bias by row and by token. One warp loads them into shared memory during the
-// main loop, so that the consumers never wait for global memory.
+// The epilogue's scales and bias by row and by token. One warp loads them into shared memory during the main loop,
+// so that the consumers never wait for global memory.
 #pragma once
 
 #include "kernels/epilogue/epilogue_math.h"
@@ -32,7 +32,7 @@ GS_DEVICE float bias_at(const Epilogue& epilogue, int64_t index) {
 
 template <Format kWeights>
 GS_DEVICE float decoded_row_factor(const TileArgs& args, int batch, int tile_row) {
-  if constexpr (is_four_bit(kWeights)) {
+  if constexpr (Tile::kDecodes) {
     return PackedCodec<kWeights>::row_factor(args.packed.data + batch * args.packed.batch_stride,
                                              args.packed.row_factors_offset,
                                              min(tile_row, args.packed.row_tiles * kPackedRows - 1));
@@ -62,7 +62,8 @@ GS_DEVICE void load_epilogue_vectors(const Args& args, const WorkItem& item, int
       token_scales[i] = 1;
       if (has_token_scales(core)) {
         const int source = Tokens::source_row(args, item, min(item.token + at, item.token_end - 1));
-        token_scales[i] = factor_at(epilogue.token_scales, item.token_batch, source);
+        const bool exists = !Tokens::kGathers || source >= 0;
+        if (exists) token_scales[i] = factor_at(epilogue.token_scales, item.token_batch, source);
       }
     }
 #pragma unroll
@@ -77,7 +78,8 @@ GS_DEVICE void load_epilogue_vectors(const Args& args, const WorkItem& item, int
 #pragma unroll 2
   for (int at = lane; at < Tile::kRows; at += 32) {
     const int row = nearest_row(core.rows, item.row + at);
-    scale_bias.row_biases[at] = beta * bias_at(epilogue, bias_index(epilogue, item.weight_batch, 0, row));
+    const float bias = bias_at(epilogue, bias_index(epilogue, item.weight_batch, 0, row));
+    scale_bias.row_biases[at] = beta == 0 ? -0.0F : beta * bias;  // adding -0 changes no value
   }
 }
 

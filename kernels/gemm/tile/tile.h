@@ -18,11 +18,13 @@
 namespace gs {
 
 constexpr TileShape configured_shape() {
-  [[maybe_unused]] constexpr Format kAuto = is_four_bit(Format::GS_WEIGHTS) ? Format::kBf16 : Format::GS_WEIGHTS;
+  [[maybe_unused]] constexpr Format kAuto = default_product(Format::GS_WEIGHTS)->activations;
   [[maybe_unused]] constexpr Format kBf16 = Format::kBf16;
   [[maybe_unused]] constexpr Format kFp16 = Format::kFp16;
+  constexpr MainLoop kMainLoop = find_product(Format::GS_WEIGHTS, GS_ACTIVATIONS)->main_loop;
   return {Format::GS_WEIGHTS,
           GS_ACTIVATIONS,
+          kMainLoop,
           GS_TILE_M,
           GS_TILE_N,
           GS_TILE_K,
@@ -37,6 +39,8 @@ constexpr TileShape configured_shape() {
 struct Tile {
   static constexpr Format kWeights = configured_shape().weights;
   static constexpr Format kType = configured_shape().activations;
+  static constexpr MainLoop kMainLoop = configured_shape().main_loop;
+  static constexpr bool kDecodes = configured_shape().decodes();
   static constexpr int kM = configured_shape().tile_m;
   static constexpr int kN = configured_shape().tile_n;
   static constexpr bool kWeightsOnA = configured_shape().weights_on_a;
@@ -128,7 +132,7 @@ struct Consumer {
   GS_DEVICE int warp() const { return thread / 32; }
   GS_DEVICE int lane() const { return thread % 32; }
   GS_DEVICE int first_on_a(int block) const { return 64 * (row_group * Tile::kMBlocks + block); }
-  GS_DEVICE int barrier_id() const { return 2 + row_group; }  // 1 is for all consumers
+  GS_DEVICE int barrier_id() const { return 2 + row_group; }  // of its warpgroup's named barrier
 };
 
 // For each block, the four values of each 16 x 8 MMA tile along side B.

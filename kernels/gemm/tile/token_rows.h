@@ -8,7 +8,9 @@
 namespace gs {
 
 struct DenseRows {
-  // The row of x and of its scales.
+  static constexpr bool kGathers = false;
+
+  // The row of x and of its scales. With kGathers, -1 is a row of zeros that has no scales.
   template <class Args>
   GS_DEVICE static int source_row(const Args& /*args*/, const WorkItem& /*item*/, int token) {
     return token;
@@ -31,15 +33,12 @@ struct DenseRows {
 };
 
 struct GroupedRows {
-  template <class Args>
-  GS_DEVICE static int row_of_x(const Args& args, int token) {
-    if (sums_experts_in_cluster(args)) return token * args.token_sum.top_k + ptx::rank_in_cluster();
-    return args.x_rows.at(token);
-  }
+  static constexpr bool kGathers = true;
 
   template <class Args>
   GS_DEVICE static int source_row(const Args& args, const WorkItem& /*item*/, int token) {
-    return max(row_of_x(args, token), 0);
+    if (sums_experts_in_cluster(args)) return token * args.token_sum.top_k + ptx::rank_in_cluster();
+    return args.x_rows.at(token);
   }
 
   template <class Args>
@@ -64,7 +63,8 @@ struct GroupedRows {
     if (args.x_weights == nullptr) return;
 #pragma unroll 1
     for (int at = lane; at < item.token_end - item.token; at += 32) {
-      scale_bias.token_scales[at] *= args.x_weights[source_row(args, item, item.token + at)];
+      const int source = source_row(args, item, item.token + at);
+      if (source >= 0) scale_bias.token_scales[at] *= args.x_weights[source];
     }
   }
 };

@@ -92,7 +92,7 @@ typedef struct gemmsmith_gemm_args {
   const uint8_t* weight_zeros; /* plain INT4: a byte from 0 to 16 beside each scale */
 
   const float* alpha;
-  const float* beta;           /* unlike in BLAS, the bias must be finite even if this is 0 */
+  const float* beta;           /* at 0 the bias is left out, even if it holds NaN */
   const float* channel_scales; /* [N]; not with FP8 or FP8_ROW weights, whose weight_scales do this */
   const float* token_scales;   /* [M]; not with FP8 or FP8_ROW activations, whose x_scales do this */
   const float* out_scale;
@@ -126,7 +126,8 @@ typedef enum gemmsmith_pack_source {
   GEMMSMITH_PACK_PLAIN = 0, /* as gemmsmith_gemm_args has plain weights: ModelOpt, gpt-oss, compressed-tensors NVFP4 */
   /* weight_packed int32[N][K/8], weight_scale [N][K/G], weight_zero_point int32[ceil(N/8)][K/G] */
   GEMMSMITH_PACK_COMPRESSED_TENSORS = 1,
-  /* qweight int32[K/8][N], scales [K/G][N], qzeros int32[K/G][N/8], each one less than the zero point */
+  /* qweight int32[K/8][N], scales [K/G][N], qzeros int32[K/G][N/8], each word less by 0x11111111 than its zero points
+   */
   GEMMSMITH_PACK_GPTQ = 2,
   GEMMSMITH_PACK_GPTQ_V2 = 3, /* the same, with the zero points themselves */
   GEMMSMITH_PACK_AWQ = 4      /* version "gemm": qweight int32[K][N/8], scales [K/G][N], qzeros int32[K/G][N/8] */

@@ -1,6 +1,6 @@
 /* Quantises activations x[M,K] to what a product with FP8 or FP4 weights reads. x times the FP32 reciprocal of its FP32
- * scale is rounded to nearest, ties to even, and saturates, infinity too. Below, "peak" is the largest finite
- * magnitude, and a computed FP32 scale is at least 2^-126.
+ * scale is rounded to nearest, ties to even, and saturates. Below, "peak" is the largest finite magnitude, and a
+ * computed FP32 scale is at least 2^-126.
  *
  *   output     x is about                     computed scales
  *   FP8        code * tensor_scale            if dynamic, tensor_scale = peak / 448
@@ -9,7 +9,8 @@
  *   NVFP4      code * scale * tensor_scale    E4M3(peak of 16 / tensor_scale / 6);
  *                                             if dynamic, tensor_scale = peak / 2688
  *
- * A NaN stays one: in FP8 as its code, in NVFP4 as its block's scale.
+ * A NaN stays one: in FP8 as its code, in NVFP4 as its block's scale. An infinity becomes a NaN, except in FP8 under
+ * a given tensor_scale, where it saturates like any other value out of range.
  */
 #ifndef GEMMSMITH_QUANTIZE_H
 #define GEMMSMITH_QUANTIZE_H

@@ -18,7 +18,8 @@ void quantize_row_in_groups(const QuantizeOperands& operands, int64_t row) {
   for (int64_t first = 0; first < operands.runs(); first += length) {
     const float scale = scale_for_peak(operands.output, peak_of_runs(operands, row, first, first + length));
     static_cast<float*>(operands.scales)[first / length * operands.scale_stride + row] = scale;
-    for (int64_t run = first; run < first + length; ++run) QuantizeRun(operands, 0, row, run).store_fp8(1 / scale);
+    for (int64_t run = first; run < first + length; ++run)
+      QuantizeRun(operands, 0, row, run).store_fp8(1 / scale, OnInfinity::kNan);
   }
 }
 
@@ -38,7 +39,7 @@ void quantize_on_host(Device& device, const QuantizeOperands& operands, bool dyn
   const int64_t rows = operands.padded_rows();
   device.parallel_for(operands.batch * rows, [&](int64_t line) {
     for (int64_t run = 0; run < operands.padded_runs(); ++run) {
-      QuantizeRun(operands, line / rows, line % rows, run).store_under_tensor_scale(inverse);
+      QuantizeRun(operands, line / rows, line % rows, run).store_under_tensor_scale(inverse, dynamic);
     }
   });
 }

@@ -17,8 +17,7 @@ std::optional<KnobFault> dense_schedule_fault(const TileShape& shape, const Fiel
   if (shares_a && knobs.integer("clusterDimX") > 1) return KnobFault{key, "only one operand can be multicast"};
   if (!shape.throughput) return KnobFault{key, "multicast needs useTmaStore"};
   if (splits_k) return KnobFault{key, "a cluster either multicasts or splits K"};
-  if (shares_a && is_four_bit(shape.weights))
-    return KnobFault{key, "packed weights are not multicast; use clusterDimX"};
+  if (shares_a && shape.decodes()) return KnobFault{key, "packed weights are not multicast; use clusterDimX"};
   return std::nullopt;
 }
 
@@ -51,7 +50,7 @@ KernelFamily gemm_family() {
           .architectures = {"sm_90a"},
           .knobs = dense_gemm_knobs(),
           .argument_version = 2,
-          .waits_for_predecessor = true,
+          .supports_pdl = true,
           .validate =
               [](const Fields& knobs, const Architecture& architecture) {
                 const TileShape shape = tile_shape_from(knobs);
@@ -68,7 +67,7 @@ KernelFamily clear_counters_family() {
   return {.name = "clear_counters",
           .source = "gemm/clear_counters.cu",
           .architectures = {"sm_90a"},
-          .waits_for_predecessor = true,
+          .supports_pdl = true,
           .is_support = true,
           .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = 128}; }};
 }

@@ -69,7 +69,8 @@ KernelFamily gemv_family() {
                  .choices = gemv_texts({"n_on_x", "n_on_y"}),
                  .always_named = true,
                  .meaning = "the grid dimension of the N tiles; the batch takes the other"}},
-      .waits_for_predecessor = true,
+      .argument_version = 2,
+      .supports_pdl = true,
       .validate = validate_gemv,
       .footprint = gemv_footprint,
   };
@@ -89,7 +90,8 @@ KernelFamily fp4_gemv_family() {
                  .stage = KnobStage::kLaunch,
                  .choices = powers_of_two_between(kGemvMinTeamThreads, kGemvThreads),
                  .meaning = "threads that share each row's K"}},
-      .waits_for_predecessor = true,
+      .argument_version = 2,
+      .supports_pdl = true,
       .validate = validate_fp4_gemv,
       .footprint = gemv_footprint,
   };

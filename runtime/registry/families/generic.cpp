@@ -8,7 +8,8 @@ KernelFamily generic_family() {
       .name = "generic",
       .source = "gemm/generic.cu",
       .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
-      .waits_for_predecessor = true,
+      .argument_version = 2,
+      .supports_pdl = true,
       .is_support = true,
       .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kGenericThreads}; },
   };

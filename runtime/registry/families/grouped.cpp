@@ -39,11 +39,12 @@ std::optional<KnobFault> grouped_fault(const Fields& knobs, const Architecture& 
 }
 
 template <int kThreads>
-KernelFamily portable_step_family(std::string_view name, std::string_view source) {
+KernelFamily portable_step_family(std::string_view name, std::string_view source, int argument_version = 1) {
   return {.name = name,
           .source = source,
           .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
-          .waits_for_predecessor = true,
+          .argument_version = argument_version,
+          .supports_pdl = true,
           .is_support = true,
           .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kThreads}; }};
 }
@@ -66,7 +67,7 @@ KernelFamily grouped_family() {
           .architectures = {"sm_90a"},
           .knobs = grouped_knobs(),
           .argument_version = 2,
-          .waits_for_predecessor = true,
+          .supports_pdl = true,
           .validate = grouped_fault,
           .footprint = [](const Fields& knobs, const Architecture& architecture) {
             return sm90_footprint(grouped_shape_from(knobs), knobs, architecture);
@@ -74,12 +75,14 @@ KernelFamily grouped_family() {
 }
 
 KernelFamily generic_grouped_family() {
-  return portable_step_family<kGenericThreads>("generic_grouped", "moe/generic_grouped.cu");
+  return portable_step_family<kGenericThreads>("generic_grouped", "moe/generic_grouped.cu", 2);
 }
 KernelFamily tile_map_family() { return portable_step_family<kSortThreads>("tile_map", "moe/tile_map.cu"); }
 KernelFamily moe_route_family() { return portable_step_family<kRouteThreads>("moe_route", "moe/route.cu"); }
 KernelFamily moe_sort_family() { return portable_step_family<kSortThreads>("moe_sort", "moe/sort.cu"); }
-KernelFamily moe_finalize_family() { return portable_step_family<kFinalizeThreads>("moe_finalize", "moe/finalize.cu"); }
+KernelFamily moe_finalize_family() {
+  return portable_step_family<kFinalizeThreads>("moe_finalize", "moe/finalize.cu", 2);
+}
 
 KernelFamily moe_copy_family() {
   KernelFamily family = portable_step_family<kCopyRowsThreads>("moe_copy", "moe/copy_rows.cu");
@@ -89,7 +92,7 @@ KernelFamily moe_copy_family() {
 
 KernelFamily verify_moe_family() {
   KernelFamily family = portable_step_family<kJobThreads>("verify_moe", "verify/experts.cu");
-  family.waits_for_predecessor = false;
+  family.supports_pdl = false;
   return family;
 }
 

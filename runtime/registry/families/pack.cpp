@@ -8,6 +8,7 @@ KernelFamily pack_family() {
       .name = "pack",
       .source = "pack/pack.cu",
       .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
+      .argument_version = 2,
       .is_support = true,
       .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kJobThreads}; },
   };

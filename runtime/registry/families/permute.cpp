@@ -30,7 +30,7 @@ KernelFamily permute_family() {
                  .choices = {int64_t{2}, int64_t{4}, int64_t{8}, int64_t{16}},
                  .meaning = "bytes per load and store; it must divide every width and offset"},
                 {.key = "tileM", .label = "m", .min = 1, .max = 32, .meaning = "rows that a thread has in flight"}},
-      .waits_for_predecessor = true,
+      .supports_pdl = true,
       .validate = validate_permute,
       .footprint = permute_footprint,
   };
@@ -41,7 +41,7 @@ KernelFamily generic_permute_family() {
       .name = "generic_permute",
       .source = "permute/generic_permute.cu",
       .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
-      .waits_for_predecessor = true,
+      .supports_pdl = true,
       .is_support = true,
       .footprint = permute_footprint,
   };

@@ -10,7 +10,8 @@ KernelFamily quantize_family() {
       .name = "quantize",
       .source = "quantize/quantize.cu",
       .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
-      .waits_for_predecessor = true,
+      .argument_version = 2,
+      .supports_pdl = true,
       .is_support = true,
       .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kQuantizeMaxThreads}; },
   };
@@ -21,7 +22,7 @@ KernelFamily widen_family() {
       .name = "widen",
       .source = "quantize/widen.cu",
       .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
-      .waits_for_predecessor = true,
+      .supports_pdl = true,
       .is_support = true,
       .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kJobThreads}; },
   };

@@ -1,41 +1,40 @@
 #include "runtime/registry/families/tensor_core.h"
 
 #include <algorithm>
-#include <array>
 #include <string_view>
-#include <utility>
 
 namespace gs {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, Format>, 7> kTileFormats = {{{"bf16", Format::kBf16},
-                                                                              {"fp16", Format::kFp16},
-                                                                              {"fp8", Format::kFp8},
-                                                                              {"fp8_block", Format::kFp8Block},
-                                                                              {"nvfp4", Format::kNvfp4},
-                                                                              {"mxfp4", Format::kMxfp4},
-                                                                              {"int4", Format::kInt4}}};
-
 Format tile_format_named(std::string_view name) {
-  return std::find_if(kTileFormats.begin(), kTileFormats.end(), [&](const auto& row) { return row.first == name; })
-      ->second;
+  return std::ranges::find_if(kFormats, [&](const FormatTraits& row) { return row.name == name; })->format;
 }
 
 std::vector<Value> tile_format_choices() {
   std::vector<Value> names;
-  names.reserve(kTileFormats.size());
-  for (const auto& row : kTileFormats) names.emplace_back(std::string(row.first));
+  for (const FormatTraits& row : kFormats) {
+    if (default_product(row.format) != nullptr && kernel_format(row.format) == row.format) {
+      names.emplace_back(std::string(row.name));
+    }
+  }
   return names;
+}
+
+// Activations that the weights do not take give their default product, and format_fault refuses them.
+const ProductTraits& product_from(const Fields& knobs) {
+  const Format weights = tile_format_named(knobs.text("weights"));
+  const std::string& activations = knobs.text("activations");
+  const ProductTraits* named = activations == "auto" ? nullptr : find_product(weights, tile_format_named(activations));
+  return named != nullptr ? *named : *default_product(weights);
 }
 
 int small_knob(const Fields& knobs, std::string_view key) { return static_cast<int>(knobs.integer(key)); }
 
 std::optional<KnobFault> format_fault(const TileShape& shape, const Fields& knobs) {
-  if (!is_four_bit(shape.weights) && knobs.text("activations") != "auto" &&
-      knobs.text("activations") != knobs.text("weights")) {
+  if (knobs.text("activations") != "auto" && knobs.text("activations") != traits_of(shape.activations).name) {
     return tile_fault("activations", "{} weights take activations of their own format", knobs.text("weights"));
   }
-  if (is_four_bit(shape.weights) && !shape.weights_on_a) {
+  if (shape.decodes() && !shape.weights_on_a) {
     return tile_fault("transposeMmaOutput",
                       "must be true for 4-bit weights: only the 64-row operand can come from registers");
   }
@@ -98,10 +97,10 @@ std::vector<Knob> tensor_core_knobs() {
 }
 
 TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
-  const Format weights = tile_format_named(knobs.text("weights"));
-  const Format four_bit_partner = knobs.text("activations") == "fp16" ? Format::kFp16 : Format::kBf16;
-  return {.weights = weights,
-          .activations = is_four_bit(weights) ? four_bit_partner : weights,
+  const ProductTraits& product = product_from(knobs);
+  return {.weights = product.weights,
+          .activations = product.activations,
+          .main_loop = product.main_loop,
           .tile_m = small_knob(knobs, "tileM"),
           .tile_n = small_knob(knobs, "tileN"),
           .tile_k = small_knob(knobs, "tileK"),

@@ -12,6 +12,7 @@ KernelFamily verify_family() {
                  .label = "job",
                  .choices = {"fill", "product", "compare", "quantization"},
                  .meaning = "making test data, a reference or the comparison"}},
+      .argument_version = 2,
       .is_support = true,
       .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = kJobThreads}; },
   };

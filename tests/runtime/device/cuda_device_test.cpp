@@ -93,7 +93,7 @@ Driver fake_driver() {
 // Of a kernel that does, or does not, wait for its predecessor.
 ApprovedPlan loaded_launch(Device& device, bool waits, Extent cluster = {}) {
   for (const Kernel& kernel : device.catalog().kernels()) {
-    if (kernel.waits_for_predecessor != waits) continue;
+    if (kernel.supports_pdl != waits) continue;
     Plan plan;
     plan.add({&kernel, {6, 4, 2}, {32}, cluster, 1000});
     return approve_and_load(device, plan, "the test");

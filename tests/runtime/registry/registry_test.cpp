@@ -18,7 +18,7 @@ CompiledKernel sample_compiled_kernel(const std::string& name) {
            .threads = 160,
            .registers = 72,
            .static_shared_bytes = 16,
-           .waits_for_predecessor = true},
+           .supports_pdl = true},
           cubin};
 }
 

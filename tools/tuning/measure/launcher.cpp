@@ -27,7 +27,7 @@ Launcher::Launcher(Testbed& testbed, Tactic& tactic, const Fixture& fixture)
 
   call_.operands = fixture.operands(0);
   const ApprovedPlan approved = approve(call_);
-  for (const ApprovedLaunch& launch : approved.launches()) can_overlap_ |= launch.kernel().waits_for_predecessor;
+  for (const ApprovedLaunch& launch : approved.launches()) can_overlap_ |= launch.kernel().supports_pdl;
   call_.workspace_bytes = approved.workspace_bytes();
   if (call_.workspace_bytes > 0) {
     guarded_workspace_ = device_.allocate(call_.workspace_bytes + 2 * kWorkspaceGuardBytes);

@@ -125,17 +125,10 @@ class GemvTactic : public Tactic {
   bool tiles_on_y_;
 };
 
-std::string_view gemv_weights_knob(Format weights) {
-  if (is_fp8(weights)) return "fp8";
-  if (is_16_bit(weights)) return weights == Format::kBf16 ? "bf16" : "fp16";
-  return weights == Format::kInt4 ? "int4" : weights == Format::kNvfp4 ? "nvfp4" : "mxfp4";
-}
-
 bool gemv_kernel_takes(const Kernel& kernel, const GemmSpec& spec) {
-  const bool takes_activations = is_four_bit(spec.weights) ? is_16_bit(spec.activations)
-                                 : is_fp8(spec.weights)    ? is_fp8(spec.activations)
-                                                           : spec.activations == spec.weights;
-  return takes_activations && kernel.knobs.text("weights") == gemv_weights_knob(spec.weights) &&
+  const Format family = is_fp8(spec.weights) ? Format::kFp8 : spec.weights;  // one cubin has all of FP8's scalings
+  return !widens_activations(*find_product(spec.weights, spec.activations)) &&
+         kernel.knobs.text("weights") == traits_of(family).name &&
          (kernel.knobs.text("layout") == "packed") == (spec.layout == Layout::kPacked);
 }
 

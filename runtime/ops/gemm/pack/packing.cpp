@@ -95,16 +95,31 @@ void start_packing(Device& device, const DeviceDescription& limits, const PackJo
                 {.stream = stream, .overlap = false});
 }
 
-void refuse_flagged_weights(const GemmSpec& spec, uint32_t flags) {
+// Checkpoints do get the version of GPTQ wrong, which puts every zero point off by one.
+std::string_view remedy_for_zero_points(PackSource source) {
+  if (source == PackSource::kGptq) {
+    return "symmetric GPTQ v1 stores 7s, so if these are 8s it is v2 and \"source\" must be gptq_v2; otherwise ";
+  }
+  if (source == PackSource::kGptqV2) {
+    return "symmetric GPTQ v2 stores 8s, so if these are 7s it is v1 and \"source\" must be gptq; otherwise ";
+  }
+  return "";
+}
+
+void refuse_flagged_weights(const GemmSpec& spec, PackSource source, uint32_t flags) {
   if ((flags & kFlagBadIndex) != 0) {
     fail(ErrorKind::kUnsupported,
          "\"group_index\" is not k / {}: act-order (desc_act) checkpoints are not supported; sort the weights by group "
          "along K, and permute the activations to match",
          block_length(spec));
   }
+  if ((flags & kFlagZeroPoint) != 0) {
+    bad_input("a zero point is not 8 although the problem has no zero_points: {}prepare it with \"zero_points\"",
+              remedy_for_zero_points(source));
+  }
   if ((flags & kFlagBadScale) != 0 && spec.weights == Format::kInt4) {
-    bad_input("a scale is not finite or makes a weight overflow {}, or a zero point is {}", word_of(spec.activations),
-              spec.zero_points ? "above 16" : "not 8 although the problem has no zero_points");
+    bad_input("a scale is not finite or makes a weight overflow {}{}", word_of(spec.activations),
+              spec.zero_points && source == PackSource::kPlain ? ", or a zero point is above 16" : "");
   }
   if ((flags & kFlagBadScale) != 0) {
     bad_input("a block scale of the {} weights is NaN{}", word_of(spec.weights),
@@ -134,10 +149,11 @@ void pack_weights(Device& device, const DeviceDescription& limits, const GemmSpe
   uint32_t flags = 0;
   const Memory status = device.allocate(sizeof flags);
   job.status = reinterpret_cast<uint32_t*>(status.get());
+  job.zero_point_flag = kFlagZeroPoint;
   device.fill(job.status, 0, sizeof flags, stream);
   start_packing(device, limits, job, stream);
   device.download(&flags, job.status, sizeof flags, stream);
-  refuse_flagged_weights(spec, flags);
+  refuse_flagged_weights(spec, job.weights.source, flags);
 }
 
 }  // namespace gs

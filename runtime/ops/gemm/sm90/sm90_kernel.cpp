@@ -11,9 +11,9 @@ namespace {
 // The cycles here are a least-squares fit of this main loop, so they include its waits.
 double wgmma_cycles(const TileShape& shape, double warpgroups) {
   const double columns = shape.tile_n;
-  if (is_four_bit(shape.weights)) return std::max(columns / 2, 34.4 + columns / 4 + 7.4 / warpgroups);
+  if (shape.decodes()) return std::max(columns / 2, 34.4 + columns / 4 + 7.4 / warpgroups);
   const double cycles = std::max(columns / 2, 34 + columns / 4);
-  if (!is_fp8(shape.weights)) return cycles;
+  if (!shape.promotes()) return cycles;
   const double promotion = columns * (shape.has_block_scales() && shape.weights_on_a ? 0.1 : 0.03);
   return std::max(cycles, (cycles + promotion) / warpgroups);
 }

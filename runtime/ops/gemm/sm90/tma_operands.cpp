@@ -51,7 +51,7 @@ Verdict check_tma_arrays(const TmaArray& x, const TmaArray& weights) {
 
 Verdict check_gated_rows(const TileKernel& tile) {
   const RowOrder& rows = tile.packed.rows;
-  if (!rows.gated || is_four_bit(tile.shape.weights)) return Verdict::accept();
+  if (!rows.gated || tile.shape.decodes()) return Verdict::accept();
   if (tile.shape.has_block_scales() && !rows.interleaved && !tile.shape.pairs_block_scales()) {
     return Verdict::refuse("gate and up rows with block scales of their own need tiles of a multiple of 64 rows");
   }
@@ -150,7 +150,7 @@ Verdict check_sm90_operands(const TileKernel& tile, const GemmSpec& spec, int64_
   }
   if (const Verdict verdict = check_gated_rows(tile); !verdict) return verdict;
   if (spec.k == 0) return Verdict::accept();
-  const bool is_packed = is_four_bit(spec.weights);
+  const bool is_packed = tile.shape.decodes();
   if (operands == nullptr) {
     const auto dense = [&](Format format, int64_t rows) {
       return TmaArray::of(nullptr, format, spec.k, (Size(rows) * spec.k).value(), spec.batch);
@@ -172,7 +172,7 @@ void fill_sm90_args(const TileKernel& tile, const GemmOperands& operands, const 
                      tile.multicast == Multicast::kTokens, nullptr, !call.tokens_fill_tiles},
                     args.token_maps);
   }
-  if (!is_four_bit(tile.shape.weights)) {
+  if (!tile.shape.decodes()) {
     args.weight_load =
         map_operand(tile,
                     {TmaArray::of(operands.weights, operands.batch), operands.n, operands.batch, tile.shape.rows(),

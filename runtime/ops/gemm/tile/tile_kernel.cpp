@@ -22,7 +22,7 @@ BlockScales block_scales_of(const Matrix& matrix) {
 void describe_epilogue(const TileKernel& tile, const GemmOperands& operands, int64_t batches, TileArgs& args) {
   const Epilogue& epilogue = operands.epilogue;
   const bool has_bias = epilogue.bias != nullptr;
-  const bool has_row_factors = tile.shape.weights == Format::kNvfp4 || tile.shape.weights == Format::kMxfp4;
+  const bool has_row_factors = traits_of(tile.shape.weights).element == Element::kE2m1;
   args.epilogue = epilogue;
   args.has_row_scale_bias = has_row_factors || epilogue.alpha.values != nullptr ||
                             epilogue.channel_scales.values != nullptr || (has_bias && epilogue.bias_token_stride == 0);
@@ -57,9 +57,8 @@ Launch TileKernel::launch(Size clusters) const {
 }
 
 bool takes_formats(const TileShape& shape, const GemmSpec& spec) {
-  const auto unscaled = [](Format format) { return format == Format::kFp8Row ? Format::kFp8 : format; };
-  return shape.weights == unscaled(spec.weights) && shape.activations == unscaled(spec.activations) &&
-         is_four_bit(spec.weights) == (spec.layout == Layout::kPacked);
+  return shape.weights == kernel_format(spec.weights) && shape.activations == kernel_format(spec.activations) &&
+         shape.decodes() == (spec.layout == Layout::kPacked);
 }
 
 Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const TileWork& work) {
@@ -93,7 +92,7 @@ void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const 
   args.trigger_after_wait = call.triggers_after_wait;
   args.rows = tile.packed.rows;
   args.out_channels = static_cast<int32_t>(args.rows.channels - call.padding_channels);
-  if (is_four_bit(tile.shape.weights)) args.packed = packed_weights_of(tile, operands.weights);
+  if (tile.shape.decodes()) args.packed = packed_weights_of(tile, operands.weights);
   args.token_block_scales = block_scales_of(operands.x);
   args.weight_block_scales = block_scales_of(operands.weights);
   describe_epilogue(tile, operands, call.token_batches, args);

@@ -23,7 +23,7 @@ constexpr double kTokenScalesOnBFactor = 1.48;
 double grouped_step_us(TileKernel tile, const GroupedLoad& load, double together, const KernelCosts& costs) {
   TileShape& shape = tile.shape;
   const double rows = load.rows / load.tiles;
-  double factor = is_four_bit(shape.weights) ? 1 : kStepFactor;
+  double factor = shape.decodes() ? 1 : kStepFactor;
   if (shape.throughput && shape.weights_on_a) {
     if (shape.has_block_scales()) factor *= kTokenScalesOnBFactor;
     shape.tile_n = static_cast<int>(std::min<double>(shape.tile_n, rows + kSpareColumns));
@@ -31,7 +31,7 @@ double grouped_step_us(TileKernel tile, const GroupedLoad& load, double together
     factor *= kIdleWarpgroupShare + (1 - kIdleWarpgroupShare) * rows / shape.tokens();
   }
   // Gathering delays the loads of a consumer that reads shared memory itself.
-  const double gather_us = is_16_bit(shape.weights) ? costs.gather_us : costs.gather_beside_decoding_us;
+  const double gather_us = shape.main_loop == MainLoop::kDirect ? costs.gather_us : costs.gather_beside_decoding_us;
   return factor * tile_step_us(tile, together, costs) + (load.gathers ? rows * shape.chunks() * gather_us : 0);
 }
 

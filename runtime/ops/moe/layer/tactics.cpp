@@ -100,7 +100,7 @@ class LayerTactic final : public Tactic {
     }
     if (spec_.quantizes()) {
       steps.launch_or_compute(device_, quantizing(spec_.first, call.m), moves(3 * tokens, spec_.hidden()), [&] {
-        return QuantizeArgs{args->quantize_x, nullptr, 0, 0, /*release_after_wait=*/1};
+        return QuantizeArgs{args->quantize_x, nullptr, 0, 0, /*trigger_after_wait=*/1};
       });
     }
     if (path_.copies) {
@@ -117,7 +117,8 @@ class LayerTactic final : public Tactic {
     if (const Verdict verdict = second_->list_steps(second_call(call.m, args), steps); !verdict) return verdict;
     if (path_.finalizes()) {
       steps.launch_or_compute(device_, finalize_launch(kernels_.finalize, call.m, spec_.hidden(), device_),
-                              moves(2 * (rows + tokens), spec_.hidden()), [&] { return args->finalize; });
+                              moves(spec_.expert_value_bytes() * rows + 2 * tokens, spec_.hidden()),
+                              [&] { return args->finalize; });
     }
     return Verdict::accept();
   }

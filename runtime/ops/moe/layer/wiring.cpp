@@ -156,10 +156,11 @@ class LayerWiring {
     const bool is_last = !path_.finalizes();
     second.dense.epilogue.out = is_last ? given_.out : at<void>(offsets_.y);
     second.dense.epilogue.out_stride = is_last ? given_.out_stride : padded_width(spec_.hidden());
+    if (!is_last) second.dense.epilogue.out_format = expert_row_format(spec_.activations());
   }
 
   void wire_finalize(LayerArgs& args) const {
-    args.finalize = {.rows = at<uint16_t>(offsets_.y),
+    args.finalize = {.rows = at<void>(offsets_.y),
                      .row_stride = padded_width(spec_.hidden()),
                      .row_of_slot = args.sort.row_of_slot,
                      .slots = slots_,
@@ -213,7 +214,7 @@ LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const Lay
     offsets.h_scales = steps.reserve(scale_bytes(spec.second.dense, rows));
   }
   offsets.h = steps.reserve(h_values * sizeof(uint16_t));
-  if (path.finalizes()) offsets.y = steps.reserve(Size(rows) * padded_width(spec.hidden()) * sizeof(uint16_t));
+  if (path.finalizes()) offsets.y = steps.reserve(Size(rows) * padded_width(spec.hidden()) * spec.expert_value_bytes());
   return offsets;
 }
 

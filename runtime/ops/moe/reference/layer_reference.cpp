@@ -45,7 +45,7 @@ class ReferenceRun {
                                      tokens_,
                                      traffic_.top_k,
                                      spec_.hidden(),
-                                     number(),
+                                     expert_number(),
                                      layer_.expected + first_token_ * spec_.hidden()};
     scratch_.run(verify::ExpertsJob{true, {}, sum}, "verify_moe");
     scratch_.device().synchronize(scratch_.stream());
@@ -53,7 +53,10 @@ class ReferenceRun {
 
  private:
   bool is_exact() const { return layer_.request.kind == FixtureKind::kExact; }
-  verify::Number number() const { return verify::number_of(spec_.activations()); }
+  // Only a BF16 layer may round an expert's result before the sum.
+  verify::Number expert_number() const {
+    return spec_.activations() == Format::kBf16 ? verify::Number::kBf16 : verify::Number::kFp32;
+  }
   static double tolerance(const GemmSpec& spec) {
     return verify::sum_tolerance(spec.k, spec.weights, spec.activations);
   }

@@ -40,6 +40,7 @@ struct MoeSpec {
   int64_t intermediate() const { return second.dense.k; }
   Format activations() const { return second.dense.output; }
   Format weights() const { return first.dense.weights; }
+  int expert_value_bytes() const { return bits_of(expert_row_format(activations())) / 8; }
   bool quantizes() const { return !is_unscaled(first.dense.activations); }
   bool routes() const { return router.method != Router::kGiven; }
 };

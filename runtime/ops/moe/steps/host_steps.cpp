@@ -93,7 +93,7 @@ void run_on_host(Device& device, const FinalizeArgs& args) {
         const int64_t row = args.row_of_slot[slot];
         if (row < 0) continue;
         sum += (args.weights != nullptr ? args.weights[slot] : 1) *
-               half_to_float(args.format, args.rows[row * args.row_stride + column]);
+               load_as_float(args.rows, expert_row_format(args.format), row * args.row_stride + column);
       }
       args.out[token * args.out_stride + column] = float_to_half(args.format, sum);
     }

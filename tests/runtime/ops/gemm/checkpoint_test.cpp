@@ -62,7 +62,7 @@ struct Int4Layer {
   explicit Int4Layer(int group_size) : group(group_size) {
     std::mt19937 random(group_size);
     for (uint8_t& code : codes) code = random() % 16;
-    for (uint8_t& zero : zeros) zero = 1 + random() % 15;
+    for (uint8_t& zero : zeros) zero = random() % 16;
     for (float& scale : scales) scale = static_cast<float>(1 + random() % 63) / 1024;
   }
 
@@ -84,10 +84,13 @@ struct Int4Layer {
         code_words[word] |= uint32_t{codes[n * kK + k]} << (is_awq ? row_shift : 4 * (k % 8));
       }
       for (int g = 0; g < groups; ++g) {
-        const uint32_t zero = zeros[n * groups + g] - (source == api::PackSource::gptq ? 1 : 0);
+        const uint32_t zero = zeros[n * groups + g];
         zero_words[by_rows ? n / 8 * groups + g : g * (kN / 8) + n / 8] |= zero << row_shift;
         stored_scales[by_rows ? n * groups + g : g * kN + n] = scales[n * groups + g];
       }
+    }
+    if (source == api::PackSource::gptq) {
+      for (uint32_t& word : zero_words) word -= 0x11111111;
     }
     return {.codes = rig.put(code_words),
             .scales = rig.put(as_halves(api::Format::fp16, stored_scales)),
@@ -137,6 +140,40 @@ GS_TEST_ON_BOTH_DEVICES(int4_known_answers, "INT4 checkpoints give their known a
   source.zeros = rig.put(Words32{0});
   expect_weights(rig, problem, {.weights = rig.packed(problem, source)}, 8,
                  [](int n, int) { return Floats{0, 4, 1, 5, 2, 6, 3, 7}[n]; });
+}
+
+GS_TEST_ON_BOTH_DEVICES(gptq_borrow, "a GPTQ zero point of 0 borrows from its neighbours alone", "[gemm]") {
+  Rig rig(device);
+  const api::Gemm problem = {.n = 16,
+                             .k = 32,
+                             .weights = api::Format::int4,
+                             .activations = api::Format::fp16,
+                             .group_size = 32,
+                             .zero_points = true};
+  const Floats zeros = {5, 5, 0, 5, 0, 0, 15, 0, 1, 0, 1, 1, 1, 1, 1, 1};
+  const api::PackArgs source = {.codes = rig.put(Words32(64, 0)),
+                                .scales = rig.put(as_halves(api::Format::fp16, Floats(16, -1))),
+                                .zeros = rig.put(Words32{0x0F005055U - 0x11111111U, 0x11111101U - 0x11111111U}),
+                                .source = api::PackSource::gptq};
+  expect_weights(rig, problem, {.weights = rig.packed(problem, source)}, 1, [&](int n, int) { return zeros[n]; });
+}
+
+GS_TEST_ON_BOTH_DEVICES(gptq_version, "symmetric GPTQ under the other version's name is refused by name", "[gemm]") {
+  Rig rig(device);
+  const api::Gemm problem = {
+      .n = 8, .k = 32, .weights = api::Format::int4, .activations = api::Format::fp16, .group_size = 32};
+  api::PackArgs source = {.codes = rig.put(Words32(32, 0)),
+                          .scales = rig.put(as_halves(api::Format::fp16, Floats(8, 1))),
+                          .zeros = rig.put(Words32{0x88888888}),
+                          .source = api::PackSource::gptq};
+  CHECK_THROWS_WITH(rig.packed(problem, source), contains("it is v2") && contains("must be gptq_v2"));
+  source.source = api::PackSource::gptq_v2;
+  CHECK_NOTHROW(rig.packed(problem, source));
+  source.zeros = rig.put(Words32{0x77777777});
+  CHECK_THROWS_WITH(rig.packed(problem, source), contains("it is v1") && contains("must be gptq;"));
+  source.status = rig.put(Words32{0});
+  rig.packed(problem, source);
+  CHECK(rig.get<uint32_t>(source.status, 1) == Words32{GEMMSMITH_FLAG_BAD_SCALE});
 }
 
 GS_TEST_ON_BOTH_DEVICES(int4_layouts, "every producer's INT4 layout gives the same weights", "[gemm]") {

@@ -302,7 +302,7 @@ GS_TEST_ON_BOTH_DEVICES(quantized_block, "quantisation gives the known codes and
   CHECK(quantize(nvfp4, {}, nullptr) == Result{{0, 0, 0, 0}, {0, 0, 0, 0}});
   CHECK(quantize(nvfp4, {1, NAN}, nullptr).second[0] == 0x7F);
   // Neither a NaN nor an infinity reaches the row's scale, which is 2.
-  CHECK(quantize({}, {-896, 2, NAN, INFINITY}, nullptr) == Result{{0xFE, 0x38, 0x7F, 0x7E}, {0, 0, 0, 0x40}});
+  CHECK(quantize({}, {-896, 2, NAN, INFINITY}, nullptr) == Result{{0xFE, 0x38, 0x7F, 0x7F}, {0, 0, 0, 0x40}});
   CHECK(quantize({.output = api::Format::fp8_block}, {}, nullptr) == Result{{0, 0, 0, 0}, {0, 0, 0x80, 0}});
   CHECK(quantize({.output = api::Format::fp8}, {0.5, 1000, -0x1p-10}, rig.put(Floats{0.5})).first ==
         Bytes{0x38, 0x7E, 0x81, 0});
