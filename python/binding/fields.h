@@ -1,10 +1,10 @@
-// Fills the C interface's structs from dictionaries. Pointers arrive as addresses, which the Python side has checked.
+// Fills the C interface's structs from dictionaries. Pointers and enumerators arrive as numbers, which the Python side
+// has checked.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -17,33 +17,15 @@ namespace binding {
 
 namespace nb = nanobind;
 
-// The words for an enumeration, in the order of its values. None selects an empty one.
-template <class Enum>
-inline constexpr std::nullptr_t kWords = nullptr;
-
-template <class... Words>
-constexpr auto words(Words... list) {
-  return std::array<std::string_view, sizeof...(Words)>{list...};
-}
-
 [[noreturn]] inline void refuse(PyObject* kind, std::string_view name, nb::handle value, const std::string& rule) {
   PyErr_Format(kind, "\"%s\" is %R, but must be %s", std::string(name).c_str(), value.ptr(), rule.c_str());
   throw nb::python_error();
 }
 
-inline int index_of_word(std::span<const std::string_view> known, std::string_view name, nb::handle value) {
-  const char* given = "";
-  const auto found = nb::try_cast(value, given) ? std::ranges::find(known, given) : known.end();
-  if (found != known.end() && *given != '\0') return static_cast<int>(found - known.begin());
-  std::string choices;
-  for (const std::string_view word : known) choices.append(choices.empty() ? "" : ", ").append(word);
-  refuse(PyExc_ValueError, name, value, "one of " + choices);
-}
-
 template <class Value>
 void convert(std::string_view name, nb::handle given, Value& value) {
   if constexpr (std::is_enum_v<Value>) {
-    value = static_cast<Value>(index_of_word(kWords<Value>, name, given));
+    value = static_cast<Value>(nb::cast<int>(given));
   } else if constexpr (std::is_same_v<Value, const char*>) {
     if (!nb::try_cast(given, value)) refuse(PyExc_TypeError, name, given, "a string");
   } else if constexpr (std::is_pointer_v<Value>) {

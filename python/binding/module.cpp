@@ -50,12 +50,30 @@ nb::tuple counters(const Runner& runner) {
   return nb::make_tuple(counted.hits, counted.misses, counted.fallbacks);
 }
 
-template <class Problem, auto Prepare>
-Op prepare(const Runner& runner, const nb::dict& given) {
-  const auto problem = struct_from<Problem>(given);
+const char* tables() {
+  const char* text = nullptr;
+  check(gemmsmith_tables(&text));
+  return text;
+}
+
+std::pair<int, int> checkpoint_formats(const nb::dict& given) {
+  const auto layer = struct_from<gemmsmith_checkpoint_layer>(given);
+  gemmsmith_format weights{};
+  gemmsmith_format activations{};
+  check(gemmsmith_checkpoint_formats(&layer, &weights, &activations));
+  return {weights, activations};
+}
+
+Op prepare(const Runner& runner, const char* problem, int64_t max_m) {
   gemmsmith_op* op = nullptr;
-  call_without_gil(Prepare, runner.handle.get(), &problem, &op);
+  call_without_gil(gemmsmith_prepare, runner.handle.get(), problem, max_m, &op);
   return {{op, gemmsmith_op_destroy}};
+}
+
+const char* problem_of(const Op& op) {
+  const char* text = nullptr;
+  check(gemmsmith_op_problem(op.handle.get(), &text));
+  return text;
 }
 
 template <class Args, auto Run>
@@ -82,22 +100,16 @@ void pack(const Op& op, const nb::dict& given, uintptr_t packed, uintptr_t strea
   call_without_gil(gemmsmith_pack, op.handle.get(), &args, pointer_to(packed), pointer_to(stream));
 }
 
-gemmsmith_expert_matrix matrix_named(nb::handle name) {
-  gemmsmith_expert_matrix matrix{};
-  convert("matrix", name, matrix);
-  return matrix;
-}
-
-size_t experts_packed_bytes(const Op& op, nb::handle matrix) {
+size_t experts_packed_bytes(const Op& op, int matrix) {
   size_t bytes = 0;
-  check(gemmsmith_experts_packed_bytes(op.handle.get(), matrix_named(matrix), &bytes));
+  check(gemmsmith_experts_packed_bytes(op.handle.get(), static_cast<gemmsmith_expert_matrix>(matrix), &bytes));
   return bytes;
 }
 
-void pack_experts(const Op& op, nb::handle matrix, const nb::dict& given, uintptr_t packed, uintptr_t stream) {
+void pack_experts(const Op& op, int matrix, const nb::dict& given, uintptr_t packed, uintptr_t stream) {
   const auto args = struct_from<gemmsmith_pack_args>(given);
-  call_without_gil(gemmsmith_experts_pack, op.handle.get(), matrix_named(matrix), 0, 0, &args, pointer_to(packed),
-                   pointer_to(stream));
+  call_without_gil(gemmsmith_experts_pack, op.handle.get(), static_cast<gemmsmith_expert_matrix>(matrix), 0, 0, &args,
+                   pointer_to(packed), pointer_to(stream));
 }
 
 // As NumPy and PyTorch name it.
@@ -154,11 +166,14 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);
   module.def("version", gemmsmith_version);
   module.def("packed_layout_version", gemmsmith_packed_layout_version);
+  module.def("tables", tables);
+  module.def("checkpoint_formats", checkpoint_formats);
   module.def("view_dlpack", view_dlpack);
   define_launcher(module);
 
   nb::class_<Op>(module, "Op")
       .def("workspace_bytes", bytes_of<gemmsmith_op_workspace_bytes>)
+      .def("problem", problem_of)
       .def("choice", choice)
       .def("run_gemm", run<gemmsmith_gemm_args, gemmsmith_gemm_run>)
       .def("run_quantize", run<gemmsmith_quantize_args, gemmsmith_quantize_run>)
@@ -177,9 +192,7 @@ void define(nb::module_& module) {
       .def("counters", counters)
       .def("save_misses",
            [](const Runner& runner) { call_without_gil(gemmsmith_runner_save_misses, runner.handle.get()); })
-      .def("prepare_gemm", prepare<gemmsmith_gemm_problem, gemmsmith_gemm_prepare>)
-      .def("prepare_quantize", prepare<gemmsmith_quantize_problem, gemmsmith_quantize_prepare>)
-      .def("prepare_moe", prepare<gemmsmith_moe_problem, gemmsmith_moe_prepare>);
+      .def("prepare", prepare);
 }
 
 }  // namespace

@@ -1,68 +1,109 @@
-"""The dtypes and shapes in which each number format is stored."""
+"""The library's number formats, and the dtypes and shapes in which arrays hold them."""
 
+import json
+from typing import Any, NamedTuple
+
+from gemmsmith import _core
 from gemmsmith._arrays import Operand
 
-SIXTEEN_BIT = ("bf16", "fp16")
-FOUR_BIT = ("nvfp4", "mxfp4", "int4")
-GATED = ("swiglu", "geglu", "geglu_tanh")
+TABLES: dict[str, Any] = json.loads(_core.tables())
+"""gemmsmith/problem.h says what they hold."""
+
 FLOAT = ("float32",)
 INT32 = ("int32",)
 BYTES = ("uint8",)
 ONE_FLOAT = Operand(FLOAT, (1,), is_flat=True)
 
 _E4M3 = ("float8_e4m3fn",)
-DTYPES = {
+_ELEMENT_DTYPES = {
     "bf16": ("bfloat16",),
     "fp16": ("float16",),
     "fp32": FLOAT,
-    "fp8": _E4M3,
-    "fp8_row": _E4M3,
-    "fp8_block": _E4M3,
-    "nvfp4": ("uint8", "float4_e2m1fn_x2"),
-    "mxfp4": ("uint8", "float4_e2m1fn_x2"),
-    "int4": BYTES,
+    "e4m3": _E4M3,
+    "e2m1": (*BYTES, "float4_e2m1fn_x2"),
+    "uint4": BYTES,
 }
-_FP4_BLOCKS = {"nvfp4": (16, _E4M3 + BYTES), "mxfp4": (32, ("uint8", "float8_e8m0fnu"))}
+# The MX standard has an E8M0 scale per 32 values, and NVFP4 an E4M3 per 16.
+_MICRO_SCALE_DTYPES = {16: _E4M3 + BYTES, 32: (*BYTES, "float8_e8m0fnu")}
+
+
+class Format(NamedTuple):
+    value: int  # of gemmsmith_format
+    element: str
+    bits: int
+    scaling: str
+    block: int
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return _ELEMENT_DTYPES[self.element]
+
+    @property
+    def values_per_element(self) -> int:
+        return max(8 // self.bits, 1)
+
+
+FORMATS = {name: Format(*(row[trait] for trait in Format._fields)) for name, row in TABLES["formats"].items()}
+SIXTEEN_BIT = tuple(name for name, traits in FORMATS.items() if traits.bits == 16)
+FOUR_BIT = tuple(name for name, traits in FORMATS.items() if traits.bits == 4)
+GATED = tuple(word for word in TABLES["operations"]["gemm"]["nonlinearity"]["words"] if "glu" in word)
+
+
+def formats_for_checkpoint(stored: str, dtype: str, *, experts: bool) -> tuple[str, str]:
+    """The `weights` and `activations` of the problem that serves these weights in a model of this dtype."""
+    names = {traits.value: name for name, traits in FORMATS.items()}
+    weights, activations = _core.checkpoint_formats(
+        {"weights": FORMATS[stored].value, "dtype": FORMATS[dtype].value, "experts": int(experts)}
+    )
+    return names[weights], names[activations]
 
 
 def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)
 
 
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
 def values(format_: str, shape: tuple[int, ...], *stride_fields: str, is_written: bool = False) -> Operand:
-    per_element = 2 if format_ in FOUR_BIT else 1
-    stored = (*shape[:-1], ceil_div(shape[-1], per_element))
-    return Operand(DTYPES[format_], stored, stride_fields, per_element, is_written)
+    traits = FORMATS[format_]
+    stored = (*shape[:-1], ceil_div(shape[-1], traits.values_per_element))
+    return Operand(traits.dtypes, stored, stride_fields, traits.values_per_element, is_written)
 
 
-def fp4_scales(format_: str, layout: str, shape: tuple[int, ...], *stride_fields: str) -> Operand:
-    block, dtypes = _FP4_BLOCKS[format_]
+def _micro_block_scales(block: int, layout: str, shape: tuple[int, ...], stride_fields: tuple[str, ...]) -> Operand:
+    dtypes = _MICRO_SCALE_DTYPES[block]
     *batch, rows, columns = (*shape[:-1], ceil_div(shape[-1], block))
     if layout == "linear":
         return Operand(dtypes, (*batch, rows, columns), stride_fields)
-    tile_rows = 8 if layout == "8x4" else 128
-    count = ceil_div(rows, tile_rows) * tile_rows * ceil_div(columns, 4) * 4
+    tile_rows, tile_columns = map(int, layout.split("x"))
+    count = round_up(rows, tile_rows) * round_up(columns, tile_columns)
     return Operand(dtypes, (count * (batch[0] if batch else 1),), is_flat=True)
 
 
-def activation_scales(format_: str, layout: str, shape: tuple[int, ...], *stride_fields: str) -> Operand | None:
-    *batch, m, k = shape
-    if format_ == "nvfp4":
-        return fp4_scales(format_, layout, shape, *stride_fields)
-    return {
-        "fp8": ONE_FLOAT,
-        "fp8_row": Operand(FLOAT, (*batch, m)),
-        "fp8_block": Operand(FLOAT, (*batch, ceil_div(k, 128), m), stride_fields),
-    }.get(format_)
+def scales(
+    format_: str, layout: str, shape: tuple[int, ...], *stride_fields: str, of_weights: bool = False
+) -> Operand | None:
+    """Those of a matrix of this shape, unless the format has none, or has groups that the problem sets."""
+    traits = FORMATS[format_]
+    *batch, rows, k = shape
+    match traits.scaling:
+        case "tensor":
+            return ONE_FLOAT
+        case "row":
+            return Operand(FLOAT, (*batch, rows))
+        case "block":
+            blocks = ceil_div(k, traits.block)
+            extents = (ceil_div(rows, traits.block), blocks) if of_weights else (blocks, rows)
+            return Operand(FLOAT, (*batch, *extents), stride_fields)
+        case "micro_block":
+            return _micro_block_scales(traits.block, layout, shape, stride_fields)
+    return None
 
 
-def fp8_weight_scales(format_: str, shape: tuple[int, ...], *stride_fields: str) -> Operand | None:
-    *batch, n, k = shape
-    return {
-        "fp8": ONE_FLOAT,
-        "fp8_row": Operand(FLOAT, (*batch, n)),
-        "fp8_block": Operand(FLOAT, (*batch, ceil_div(n, 128), ceil_div(k, 128)), stride_fields),
-    }.get(format_)
+def written(operand: Operand | None) -> Operand | None:
+    return None if operand is None else operand._replace(is_written=True)
 
 
 def present(**operands: Operand | None) -> dict[str, Operand]:

@@ -1,103 +1,75 @@
 """The dense product. gemmsmith/gemm.h says what each field means."""
 
-from dataclasses import dataclass
+from typing import Any
 
 from gemmsmith import _formats as formats
 from gemmsmith._arrays import Array, Operand, rows_of
-from gemmsmith._formats import BYTES, DTYPES, FLOAT, FOUR_BIT, GATED, ONE_FLOAT, SIXTEEN_BIT
-from gemmsmith._runner import Op, Runner
+from gemmsmith._formats import BYTES, FLOAT, FORMATS, GATED, ONE_FLOAT
+from gemmsmith._problem import Problem
+from gemmsmith._runner import Op, Runner, Spec
 from gemmsmith._weight_matrix import WeightMatrix, packed_buffer
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gemm:
+class Gemm(Problem["GemmOp"], op="gemm"):
     """out[M,N] = epilogue(x[M,K] @ weights[N,K].T), for any M up to `max_m`."""
 
-    n: int
-    k: int
-    max_m: int
-    batch: int = 1
-    weights: str = "bf16"
-    activations: str | None = None
-    output: str | None = None
-    layout: str | None = None
-    group_size: int | None = None
-    zero_points: bool = False
-    weight_scale_layout: str = "linear"
-    x_scale_layout: str = "linear"
-    out_scale_layout: str = "linear"
-    bias: str = "none"
-    bias_format: str | None = None
-    nonlinearity: str = "none"
-    gate_order: str = "first"
-    gate_alpha: float = 1.0
-    gate_beta: float = 0.0
-    limit: float | None = None
-    batch_invariant: bool = False
-    constant_weights: bool = False
+    batch = 1
+    weights = "bf16"
 
     def _prepare(self, runner: Runner) -> "GemmOp":
         return GemmOp(runner, self)
 
-    @property
-    def _batch(self) -> tuple[int, ...]:
-        return (self.batch,) if self.batch > 1 else ()
 
-    @property
-    def _activations(self) -> str:
-        return self.activations or ("bf16" if self.weights in FOUR_BIT else self.weights)
-
-    @property
-    def _out_width(self) -> int:
-        return self.n // 2 if self.nonlinearity in GATED else self.n
-
-    @property
-    def _matrix(self) -> WeightMatrix:
-        shape = (*self._batch, self.n, self.k)
-        return WeightMatrix(self.weights, shape, self._activations, self.group_size, self.weight_scale_layout)
+def out_width(n: int, nonlinearity: str) -> int:
+    return n // 2 if nonlinearity in GATED else n
 
 
-def _run_operands(problem: Gemm, m: int, packed_bytes: int) -> dict[str, Operand]:
-    batch, n = problem._batch, problem.n
-    output = problem.output or ("fp16" if problem._activations == "fp16" else "bf16")
-    x_shape = (*batch, m, problem.k)
-    out_shape = (*batch, m, problem._out_width)
-    weights, scales, zeros = problem._matrix.plain("weight_stride", "weight_batch_stride", "weight_scale_stride")
-    if _is_packed(problem):
-        weights, scales, zeros = Operand(BYTES, (packed_bytes,)), None, None
-    bias_dtypes = DTYPES[problem.bias_format or (output if output in SIXTEEN_BIT else "fp32")]
-    biases = {
-        "channel": Operand(bias_dtypes, (*batch, n)),
-        "token": Operand(bias_dtypes, (*batch, m)),
-        "element": Operand(bias_dtypes, (*batch, m, n), ("bias_stride",)),
-    }
-    out_scales = formats.fp4_scales("nvfp4", problem.out_scale_layout, out_shape)._replace(is_written=True)
-    return formats.present(
-        x=formats.values(problem._activations, x_shape, "x_stride", "x_batch_stride"),
-        weights=weights,
-        out=formats.values(output, out_shape, "out_stride", "out_batch_stride", is_written=True),
-        bias=biases.get(problem.bias),
-        x_scales=formats.activation_scales(problem._activations, problem.x_scale_layout, x_shape, "x_scale_stride"),
-        weight_scales=scales,
-        weight_zeros=zeros,
-        alpha=ONE_FLOAT,
-        beta=ONE_FLOAT,
-        channel_scales=Operand(FLOAT, (*batch, n)),
-        token_scales=Operand(FLOAT, (*batch, m)),
-        out_scale=ONE_FLOAT,
-        out_scales=out_scales if output == "nvfp4" else None,
-    )
+def _batch_of(spec: Spec) -> tuple[int, ...]:
+    return (spec["batch"],) if spec["batch"] > 1 else ()
 
 
-def _is_packed(problem: Gemm) -> bool:
-    return problem.weights in FOUR_BIT and problem.layout != "plain"
+def _matrix_of(spec: Spec) -> WeightMatrix:
+    return WeightMatrix.of(spec, (*_batch_of(spec), spec["n"], spec["k"]))
+
+
+def _bias_of(spec: Spec, m: int) -> Operand | None:
+    if spec["bias"] == "none":
+        return None
+    extents = {"channel": (spec["n"],), "token": (m,), "element": (m, spec["n"])}[spec["bias"]]
+    stride_fields = ("bias_stride",) if spec["bias"] == "element" else ()
+    return Operand(FORMATS[spec["bias_format"]].dtypes, (*_batch_of(spec), *extents), stride_fields)
 
 
 class GemmOp(Op[Gemm]):
     def __init__(self, runner: Runner, problem: Gemm) -> None:
-        super().__init__(runner, "gemm", problem, lambda problem, m: _run_operands(problem, m, packed_bytes))
-        packed_bytes: int = self._handle.packed_bytes() if _is_packed(problem) else 0
-        self.packed_bytes = packed_bytes
+        super().__init__(runner, problem)
+        self.packed_bytes: int = self._handle.packed_bytes() if self._spec["layout"] == "packed" else 0
+
+    @staticmethod
+    def _operands(spec: Spec, handle: Any, m: int) -> dict[str, Operand]:
+        batch, activations, output = _batch_of(spec), spec["activations"], spec["output"]
+        x_shape, out_shape = (*batch, m, spec["k"]), (*batch, m, out_width(spec["n"], spec["nonlinearity"]))
+        weights, scales, zeros = _matrix_of(spec).plain("weight_stride", "weight_batch_stride", "weight_scale_stride")
+        if spec["layout"] == "packed":
+            weights, scales, zeros = Operand(BYTES, (handle.packed_bytes(),)), None, None
+        out_scales = None
+        if "out_scale_layout" in spec:
+            out_scales = formats.written(formats.scales(output, spec["out_scale_layout"], out_shape))
+        return formats.present(
+            x=formats.values(activations, x_shape, "x_stride", "x_batch_stride"),
+            weights=weights,
+            out=formats.values(output, out_shape, "out_stride", "out_batch_stride", is_written=True),
+            bias=_bias_of(spec, m),
+            x_scales=formats.scales(activations, spec.get("x_scale_layout", "linear"), x_shape, "x_scale_stride"),
+            weight_scales=scales,
+            weight_zeros=zeros,
+            alpha=ONE_FLOAT,
+            beta=ONE_FLOAT,
+            channel_scales=Operand(FLOAT, (*batch, spec["n"])),
+            token_scales=Operand(FLOAT, (*batch, m)),
+            out_scale=ONE_FLOAT,
+            out_scales=out_scales,
+        )
 
     def run(
         self,
@@ -110,7 +82,7 @@ class GemmOp(Op[Gemm]):
         **arrays: Array | None,
     ) -> Array:
         """Returns `out`. `arrays` are the other pointers of gemmsmith_gemm_args, such as `bias`."""
-        m = rows_of("x", x, 2 + len(self.problem._batch))
+        m = rows_of("x", x, 2 + len(_batch_of(self._spec)))
         if out is None:
             out = self._new_array("out", m)
         self._run(m, {"x": x, "weights": weights, "out": out, **arrays}, workspace, stream)
@@ -128,10 +100,10 @@ class GemmOp(Op[Gemm]):
         stream: int = 0,
     ) -> Array:
         """Packs a checkpoint's 4-bit weights into `out` and waits. What cannot be taken exactly is an error."""
-        if not _is_packed(self.problem):
+        if self._spec["layout"] != "packed":
             raise ValueError(f"there is nothing to pack: this problem reads its {self.problem.weights} weights plain")
         arrays = {"codes": codes, "scales": scales, "zeros": zeros, "group_index": group_index}
-        fields = self.problem._matrix.pack_fields(arrays, source, self.device)
+        fields = _matrix_of(self._spec).pack_fields(arrays, source, self.device)
         out, address = packed_buffer(out, self.packed_bytes, self.device)
         self._handle.pack(fields, address, stream)
         return out

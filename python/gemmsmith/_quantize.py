@@ -1,39 +1,36 @@
 """Quantises activations. gemmsmith/quantize.h says what each field means."""
 
-from dataclasses import dataclass
+from typing import Any
 
 from gemmsmith import _formats as formats
 from gemmsmith._arrays import Array, Operand, rows_of
-from gemmsmith._runner import Op, Runner
+from gemmsmith._formats import ONE_FLOAT
+from gemmsmith._problem import Problem
+from gemmsmith._runner import Op, Runner, Spec
 
 
-@dataclass(frozen=True, kw_only=True)
-class Quantize:
+class Quantize(Problem["QuantizeOp"], op="quantize"):
     """Turns x[M,K] into the codes and scales that a product with FP8 or FP4 weights reads."""
 
-    k: int
-    max_m: int
-    input: str = "bf16"
-    output: str = "fp8_row"
-    scale_layout: str = "linear"
-    dynamic: bool = False
+    input = "bf16"
+    output = "fp8_row"
 
     def _prepare(self, runner: Runner) -> "QuantizeOp":
-        return QuantizeOp(runner, "quantize", self, _run_operands)
-
-
-def _run_operands(problem: Quantize, m: int) -> dict[str, Operand]:
-    shape = (m, problem.k)
-    scales = formats.activation_scales(problem.output, problem.scale_layout, shape, "scale_stride")
-    return formats.present(
-        x=formats.values(problem.input, shape, "x_stride"),
-        out=formats.values(problem.output, shape, "out_stride", is_written=True),
-        scales=None if scales is None or problem.output == "fp8" else scales._replace(is_written=True),
-        tensor_scale=formats.ONE_FLOAT._replace(is_written=problem.dynamic),
-    )
+        return QuantizeOp(runner, self)
 
 
 class QuantizeOp(Op[Quantize]):
+    @staticmethod
+    def _operands(spec: Spec, handle: Any, m: int) -> dict[str, Operand]:
+        shape = (m, spec["k"])
+        scales = formats.scales(spec["output"], spec.get("scale_layout", "linear"), shape, "scale_stride")
+        return formats.present(
+            x=formats.values(spec["input"], shape, "x_stride"),
+            out=formats.values(spec["output"], shape, "out_stride", is_written=True),
+            scales=None if scales == ONE_FLOAT else formats.written(scales),
+            tensor_scale=ONE_FLOAT._replace(is_written=spec.get("dynamic", False)),
+        )
+
     def run(
         self,
         x: Array,

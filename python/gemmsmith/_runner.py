@@ -1,20 +1,25 @@
 """The runner and what every prepared operation has. gemmsmith/runner.h says what the options mean."""
 
-import dataclasses
+import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
 from numbers import Integral
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from gemmsmith import _core
 from gemmsmith._arrays import Array, Checker, Operand, new_array, view_of
+from gemmsmith._cuda import captured_operations, is_capturing
+from gemmsmith._problem import Problem, checked_integer
 
 Path = str | os.PathLike[str]
-ProblemT = TypeVar("ProblemT")
-OpT = TypeVar("OpT", covariant=True)
+Spec = Mapping[str, Any]
+"""Every field that applies to a prepared problem, with the library's defaults filled in."""
+
+ProblemT = TypeVar("ProblemT", bound=Problem[Any])
+OpT = TypeVar("OpT")
 
 
 class Counters(NamedTuple):
@@ -27,10 +32,6 @@ class Choice(NamedTuple):
     tactic: str
     backend: str
     source: str  # "cache", "model" or "fallback"
-
-
-class Problem(Protocol[OpT]):
-    def _prepare(self, runner: "Runner") -> OpT: ...
 
 
 def _text_of(path: Path | None) -> str | None:
@@ -78,7 +79,7 @@ class Runner:
 
     def prepare(self, problem: Problem[OpT]) -> OpT:
         """Chooses and loads tactics for every M up to `problem.max_m`."""
-        if not hasattr(problem, "_prepare"):
+        if not isinstance(problem, Problem):
             raise TypeError(f'"problem" is a {type(problem).__name__}, but must be a Gemm, MoE or Quantize')
         return problem._prepare(self)
 
@@ -93,30 +94,25 @@ class Runner:
         self._handle.save_misses()
 
 
-def _refuse_hidden_defaults(problem: Any) -> None:
-    """The C interface reads 0 as the default, which a caller who wrote it out would not expect."""
-    for field in dataclasses.fields(problem):
-        value = getattr(problem, field.name)
-        if value is None and field.default is not None:
-            raise TypeError(f'"{field.name}" is None; give a value, or leave it out')
-        if value == 0 and field.name in ("batch", "gate_alpha", "limit", "routed_scale"):
-            raise ValueError(f'"{field.name}" is 0, which is not supported; leave it out for the default')
-
-
 class Op(Generic[ProblemT]):
-    """A prepared problem. Keep it for as long as a CUDA graph may replay its calls."""
+    """A prepared problem."""
 
-    def __init__(
-        self, runner: Runner, kind: str, problem: Any, operands: Callable[[ProblemT, int], Mapping[str, Operand]]
-    ) -> None:
-        _refuse_hidden_defaults(problem)
-        self.problem: ProblemT = problem
+    def __init__(self, runner: Runner, problem: ProblemT) -> None:
+        self.problem = problem
         self.device = runner.device
-        self._handle = getattr(runner._handle, f"prepare_{kind}")(dataclasses.asdict(problem))
+        self._handle = runner._handle.prepare(problem._json(), checked_integer("max_m", problem.max_m))
         self.workspace_bytes: int = self._handle.workspace_bytes()
-        self._launch = getattr(self._handle, f"run_{kind}")
-        self._step = getattr(self._handle, f"step_{kind}")
-        self._checker = lru_cache(maxsize=256)(lambda m: Checker(operands(problem, m), runner.device))
+        self._spec: Spec = json.loads(self._handle.problem())
+        self._launch = getattr(self._handle, f"run_{problem.op}")
+        self._step = getattr(self._handle, f"step_{problem.op}")
+        # It must not refer to this object, whose kernels and misses would then wait for a garbage collection.
+        operands, device = partial(self._operands, self._spec, self._handle), self.device
+        self._checker = lru_cache(maxsize=256)(lambda m: Checker(operands(m), device))
+
+    @staticmethod
+    def _operands(spec: Spec, handle: Any, m: int) -> Mapping[str, Operand]:
+        """What each array of a call must be."""
+        raise NotImplementedError
 
     def choice(self, m: int) -> Choice:
         """What serves this M, given dense, aligned arrays."""
@@ -133,6 +129,8 @@ class Op(Generic[ProblemT]):
             raise TypeError(f'"stream" is {stream!r}, but must be an integer handle, or 0 for the default stream')
         fields = self._checker(m).fields_of(arrays)
         fields.update(numbers, m=m)
+        if stream != 0 and self.device != "host" and self not in captured_operations and is_capturing(stream):
+            captured_operations.add(self)
         if workspace is None and self.workspace_bytes == 0:
             self._launch(fields, 0, 0, stream)
             return

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from gemmsmith import _formats as formats
 from gemmsmith._arrays import Array, Operand, fields_of, new_array
-from gemmsmith._formats import BYTES, DTYPES, FOUR_BIT, INT32, ceil_div
+from gemmsmith._formats import BYTES, FORMATS, INT32, ceil_div
+from gemmsmith._runner import Spec
 
-_SOURCES = ("plain", "compressed_tensors", "gptq", "gptq_v2", "awq")
+_SOURCES = ("plain", "compressed_tensors", "gptq", "gptq_v2", "awq")  # in the order of gemmsmith_pack_source
 
 
 class WeightMatrix(NamedTuple):
@@ -17,20 +18,28 @@ class WeightMatrix(NamedTuple):
     group_size: int | None
     scale_layout: str
 
+    @classmethod
+    def of(cls, spec: Spec, shape: tuple[int, ...]) -> "WeightMatrix":
+        layout = spec.get("weight_scale_layout", "linear")
+        return cls(spec["weights"], shape, spec["activations"], spec.get("group_size"), layout)
+
+    @property
+    def has_groups(self) -> bool:
+        return FORMATS[self.format].scaling == "group"
+
     @property
     def groups(self) -> int:
-        return 1 if self.group_size == -1 else ceil_div(self.shape[-1], self.group_size or 128)
+        return 1 if self.group_size is None or self.group_size == -1 else ceil_div(self.shape[-1], self.group_size)
 
     def plain(self, *stride_fields: str) -> tuple[Operand, Operand | None, Operand | None]:
         """The values, scales and zero points, given the fields for the row, batch and scale strides, if any."""
         values = formats.values(self.format, self.shape, *stride_fields[:2])
-        if self.format == "int4":
+        if self.has_groups:
             # One stride would have to serve both the scales and the zero points, so both are taken dense.
             groups = (*self.shape[:-1], self.groups)
-            return values, Operand(DTYPES[self.activations], groups), Operand(BYTES, groups)
-        if self.format in FOUR_BIT:
-            return values, formats.fp4_scales(self.format, self.scale_layout, self.shape, *stride_fields[2:]), None
-        return values, formats.fp8_weight_scales(self.format, self.shape, *stride_fields[2:]), None
+            return values, Operand(FORMATS[self.activations].dtypes, groups), Operand(BYTES, groups)
+        scales = formats.scales(self.format, self.scale_layout, self.shape, *stride_fields[2:], of_weights=True)
+        return values, scales, None
 
     def _int4_source(self, source: str) -> tuple[Operand, Operand, Operand]:
         *batch, n, k = self.shape
@@ -44,22 +53,22 @@ class WeightMatrix(NamedTuple):
             )
         return (
             Operand(INT32, (*batch, *codes)),
-            Operand(DTYPES[self.activations], (*batch, *scales)),
+            Operand(FORMATS[self.activations].dtypes, (*batch, *scales)),
             Operand(INT32, (*batch, *zeros)),
         )
 
     def pack_fields(self, arrays: Mapping[str, Array | None], source: str, device: str) -> dict[str, Any]:
         if source not in _SOURCES:
             raise ValueError(f'"source" is {source!r}, but must be one of {", ".join(_SOURCES)}')
-        is_int4 = self.format == "int4"
         codes, scales, zeros = (
             self._int4_source(source)
-            if is_int4 and source != "plain"
+            if self.has_groups and source != "plain"
             else self.plain("code_stride", "code_batch_stride", "scale_stride")
         )
         operands = formats.present(codes=codes, scales=scales, zeros=zeros, group_index=Operand(INT32, self.shape[-1:]))
         fields = fields_of(arrays, operands, device)
-        return {**fields, "source": source, "scale_format": self.activations if is_int4 else None}
+        scale_format = FORMATS[self.activations].value if self.has_groups else None
+        return {**fields, "source": _SOURCES.index(source), "scale_format": scale_format}
 
 
 def packed_buffer(out: Array | None, size: int, device: str) -> tuple[Array, int]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gemmsmith._arrays import dtype_name
-from gemmsmith._formats import ceil_div
+from gemmsmith._formats import FORMATS, ceil_div, round_up
 from gemmsmith.torch._problems import FORMAT_OF, HALVES
 
 Config = Mapping[str, Any]
@@ -16,6 +16,7 @@ Config = Mapping[str, Any]
 
 # Activations stay in 16 bits, or get FP8 scales from their own values. The others belong to attention.
 _UNUSED = ("input_scale", "input_global_scale", "activation_scale", "q_scale", "k_scale", "v_scale")
+_FP8_BLOCK = FORMATS["fp8_block"].block
 _TRANSPOSED = ("gptq", "gptq_v2", "awq")
 _SYMMETRIC_WORD = {"gptq": 0x77777777, "gptq_v2": 0x88888888 - 2**32, "awq": 0x88888888 - 2**32}
 
@@ -99,10 +100,10 @@ def _read_fp4(unread: _Unread, values: Tensor) -> Stored:
 def _read_fp8(unread: _Unread, values: Tensor, config: Config) -> Stored:
     *experts, n, k = values.shape
     block = config.get("weight_block_size")
-    if block is not None and list(block) != [128, 128]:
+    if block is not None and list(block) != [_FP8_BLOCK] * 2:
         raise NotImplementedError(f'"weight_block_size" is {block}, but only 128 x 128 is supported')
     name = unread.first_of("weight_scale", "weight_scale_inv")
-    blocks = (*experts, ceil_div(n, 128), ceil_div(k, 128))
+    blocks = (*experts, ceil_div(n, _FP8_BLOCK), ceil_div(k, _FP8_BLOCK))
     modelopt_blocks = (*blocks[:-1], 1, blocks[-1], 1)
     shapes = (*experts,), (*experts, 1), (*experts, 1, 1), (*experts, n), (*experts, n, 1), blocks, modelopt_blocks
     scales = _float_scales(name, unread.take(name, *shapes))
@@ -254,18 +255,18 @@ def _zero_padded(tensor: Tensor, axis: int, extent: int) -> Tensor:
 
 def with_whole_row_blocks(part: Stored) -> Stored:
     """Fills the last 128 x 128 blocks with rows of zeros, so that a part fused after this one starts its own."""
-    if part.format != "fp8_block" or part.n % 128 == 0:
+    if part.format != "fp8_block" or part.n % _FP8_BLOCK == 0:
         return part
-    n = ceil_div(part.n, 128) * 128
+    n = round_up(part.n, _FP8_BLOCK)
     bias = None if part.bias is None else _zero_padded(part.bias, -1, n)
     return replace(part, n=n, values=_zero_padded(part.values, -2, n), bias=bias)
 
 
 def with_whole_column_blocks(part: Stored) -> Stored:
     """For the matrix that takes the outputs of one padded by `with_whole_row_blocks`."""
-    if part.format != "fp8_block" or part.k % 128 == 0:
+    if part.format != "fp8_block" or part.k % _FP8_BLOCK == 0:
         return part
-    k = ceil_div(part.k, 128) * 128
+    k = round_up(part.k, _FP8_BLOCK)
     return replace(part, k=k, values=_zero_padded(part.values, -1, k))
 
 
@@ -275,7 +276,7 @@ def fuse(parts: Sequence[Stored]) -> Stored:
     if len(parts) == 1:
         return first
     columns = _columns(parts, ("format", "k", "source", "group_size"))
-    multiple = 128 if first.format == "fp8_block" else 1 if first.zeros is None else 8
+    multiple = _FP8_BLOCK if first.format == "fp8_block" else 1 if first.zeros is None else 8
     if any(part.n % multiple != 0 for part in parts[:-1]):
         raise NotImplementedError(
             f"these {first.format} parts can be fused only if their N is a multiple of {multiple}"

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gemmsmith import Gemm
 from gemmsmith._formats import FOUR_BIT, GATED
+from gemmsmith._gemm import out_width
 from gemmsmith.torch import _checkpoint as checkpoint
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
@@ -16,8 +17,6 @@ from gemmsmith.torch._module import WeightModule, copy_in_place
 from gemmsmith.torch._operators import linear, linear_fp8
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of
 from gemmsmith.torch._runners import prepare
-
-_OPTIONS = ("nonlinearity", "gate_order", "gate_alpha", "gate_beta", "limit", "batch_invariant")
 
 
 def _tensors_of(part: weights.Source) -> weights.Tensors:
@@ -51,8 +50,8 @@ class Linear(WeightModule):
 
     Each of `parts` is an nn.Linear, or one module's tensors from a checkpoint, by their names within it ("weight",
     "weight_scale", ...). Several are fused along N. `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row".
-    `config` is the model's quantization_config, which GPTQ and AWQ need. `options` are Gemm's `nonlinearity`,
-    `gate_order`, `gate_alpha`, `gate_beta`, `limit` and `batch_invariant`.
+    `config` is the model's quantization_config, which GPTQ and AWQ need. `options` are the fields of Gemm that the
+    weights do not settle, such as `nonlinearity`.
     """
 
     part_rows: tuple[int, ...] = ()
@@ -72,33 +71,32 @@ class Linear(WeightModule):
         super().__init__()
         if not parts:
             raise TypeError('"parts" is empty: pass an nn.Linear, or the tensors of one')
-        weights.check_options(options, _OPTIONS)
+        weights.check_options(options, Gemm.op)
         read = [part if isinstance(part, Stored) else checkpoint.read(_tensors_of(part), config) for part in parts]
         self.dtype = weights.activation_dtype(read[0], dtype)
         self.part_rows = tuple(part.n for part in read)
         nonlinearity = options.get("nonlinearity", "none")
         read = _gate_and_up(read, nonlinearity, options.get("gate_order", "first"))
         stored = checkpoint.fuse([weights.quantized(part, quantize) for part in read])
-        half = FORMAT_OF[self.dtype]
         problem = Gemm(
             n=stored.n,
             k=stored.k,
             max_m=0,
-            activations=stored.format if stored.format.startswith("fp8") else half,
-            output=half,
+            output=FORMAT_OF[self.dtype],
             bias="none" if stored.bias is None else "channel",
-            **weights.problem_fields(stored),
+            **weights.problem_fields(stored, self.dtype),
             **options,
         )
         self.in_features = stored.k
-        self.out_features = sum(self.part_rows) // (2 if nonlinearity in GATED else 1)
+        self.out_features = out_width(sum(self.part_rows), nonlinearity)
         # Code that reads a layer's `weight` must not take codes for values.
         names = ("weight" if stored.format in DTYPE_OF else "codes", "scales", "bias")
         self._hold(problem, dict(zip(names, _operands_for(problem, stored), strict=True)))
 
     def _set_problem(self, text: str) -> None:
         super()._set_problem(text)
-        self.width: int = problem_of(text)._out_width  # `out_features`, and any padding
+        problem = problem_of(text)
+        self.width = out_width(problem.n, problem.nonlinearity)  # `out_features`, and any padding
 
     def forward(self, x: Tensor, x_scales: Tensor | None = None) -> Tensor:
         """With FP8 weights, x may be FP8 codes, with their `x_scales`: for the tensor, each token or each block."""

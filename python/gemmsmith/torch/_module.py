@@ -12,6 +12,7 @@ from gemmsmith.torch._problems import DTYPE_OF, HALVES, in_dtype, problem_of, te
 from gemmsmith.torch._runners import prepare
 
 _PACKING_MARKS = ("packed_for", "packed_layout_version")
+_INTEGER_OF_SIZE = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
 def packed_for(problem: Any) -> str:
@@ -123,7 +124,7 @@ class WeightModule(nn.Module):
         def keep_codes_and_scales(tensor: Tensor) -> Tensor:
             if tensor.dtype == self.dtype or (converts and tensor.dtype in HALVES):
                 return fn(tensor)
-            return fn(tensor.view(torch.uint8)).view(tensor.dtype)
+            return fn(tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])).view(tensor.dtype)
 
         super()._apply(keep_codes_and_scales, recurse)
         self.dtype = dtype

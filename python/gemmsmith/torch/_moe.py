@@ -8,6 +8,7 @@ from torch import Tensor
 
 import gemmsmith
 from gemmsmith._formats import FOUR_BIT, GATED
+from gemmsmith._moe import MATRICES, matrix_shapes
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
 from gemmsmith.torch._checkpoint import Config, Stored
@@ -18,12 +19,6 @@ from gemmsmith.torch._plans import MOE_OPERANDS
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of
 from gemmsmith.torch._runners import prepare
 
-_OPTIONS = (
-    *("nonlinearity", "gate_order", "gate_alpha", "gate_beta", "limit", "batch_invariant", "total_experts"),
-    *("router", "logit_format", "expert_groups", "top_groups", "routed_scale", "weight_on_input"),
-)
-_MATRICES = ("w1", "w2")
-
 
 def _check_pair(w1: Stored, w2: Stored, is_gated: bool) -> None:
     shapes = [(len(matrix.values), matrix.n, matrix.k) for matrix in (w1, w2)]
@@ -32,7 +27,10 @@ def _check_pair(w1: Stored, w2: Stored, is_gated: bool) -> None:
             f'"experts" has matrices of {shapes[0]} and {shapes[1]}, but they must be '
             f"(experts, {'2 * ' if is_gated else ''}intermediate, hidden) and (experts, hidden, intermediate)"
         )
-    first, second = ({**weights.problem_fields(matrix), "zero_points": None} for matrix in (w1, w2))
+    first, second = (
+        {"weights": each.format, "group_size": each.group_size, "bias": None if each.bias is None else each.bias.dtype}
+        for each in (w1, w2)
+    )
     for name, value in first.items():
         if value != second[name]:
             raise NotImplementedError(f'the two matrices of "experts" differ in {name}: {value} and {second[name]}')
@@ -56,7 +54,7 @@ def _tensors_of(experts: weights.Source) -> tuple[weights.Tensors, dict[str, Any
 
 def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, Tensor | None]:
     operands: dict[str, Tensor | None] = dict.fromkeys(MOE_OPERANDS)
-    for name, matrix in zip(_MATRICES, (w1, w2), strict=True):
+    for name, matrix in zip(MATRICES, (w1, w2), strict=True):
         if matrix.format in FOUR_BIT:
             op = prepare(text_of(problem), matrix.values.device, 1)
             operands[name] = weights.pack(partial(op.pack, name), op.packed_bytes[name], matrix, op.problem.activations)
@@ -103,7 +101,7 @@ class MoE(WeightModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        weights.check_options(options, _OPTIONS)
+        weights.check_options(options, gemmsmith.MoE.op)
         if isinstance(experts, Experts):
             read = experts
         else:
@@ -116,15 +114,16 @@ class MoE(WeightModule):
         w1, w2 = weights.quantized(read.w1, quantize), weights.quantized(read.w2, quantize)
         if options.get("router", "none") != "none":
             options.setdefault("logit_format", FORMAT_OF[self.dtype])
+        fields = weights.problem_fields(w1, self.dtype, experts=True)
+        fields["zero_points"] |= w2.has_zero_points
         problem = gemmsmith.MoE(
             experts=len(w1.values),
             top_k=top_k,
             hidden=w2.n,
             intermediate=w2.k,
             max_m=0,
-            activations=FORMAT_OF[self.dtype],
             bias=w1.bias is not None,
-            **{**weights.problem_fields(w1), "zero_points": w1.has_zero_points or w2.has_zero_points},
+            **fields,
             **options,
         )
         operands = _operands_for(problem, w1, w2)
@@ -140,7 +139,7 @@ class MoE(WeightModule):
         held = super().operands()
         if not self._holds_transposed:
             return held
-        return [each.mT if name in _MATRICES else each for name, each in zip(MOE_OPERANDS, held, strict=True)]
+        return [each.mT if name in MATRICES else each for name, each in zip(MOE_OPERANDS, held, strict=True)]
 
     def forward(self, x: Tensor, routing: Tensor, routing_weights: Tensor | None = None) -> Tensor:
         """`routing` is each token's expert ids, with their `routing_weights`; or with a `router`, its logits."""
@@ -154,8 +153,7 @@ class MoE(WeightModule):
         problem = problem_of(self.problem)
         read = read_experts(weights.as_held(_tensors_of(experts)[0], self.dtype, self._device), config)
         _check_order(read, problem.gate_order, self.first_expert)
-        for name, matrix in zip(_MATRICES, (read.w1, read.w2), strict=True):
-            count, n, k = problem._matrix(name).shape
+        for matrix, (count, n, k) in zip((read.w1, read.w2), matrix_shapes(vars(problem)).values(), strict=True):
             if len(matrix.values) != count:
                 raise ValueError(f"the new weights have {len(matrix.values)} experts, but the layer has {count}")
             weights.check_fits(matrix, problem, n, k)
@@ -173,5 +171,5 @@ class MoE(WeightModule):
         for operand, name in zip(MOE_OPERANDS, self.operand_names, strict=True):
             if operand != name and prefix + operand in state:
                 tensor = state.pop(prefix + operand)
-                state[prefix + name] = tensor.mT if self._holds_transposed and operand in _MATRICES else tensor
+                state[prefix + name] = tensor.mT if self._holds_transposed and operand in MATRICES else tensor
         super()._load_from_state_dict(state, prefix, *rest, **named)

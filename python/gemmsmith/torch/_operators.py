@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from gemmsmith import _core
 from gemmsmith.torch._capture import may_load_early
@@ -22,16 +23,23 @@ _EXCHANGE = _core.TensorExchange(Tensor, torch.OutOfMemoryError)
 _EAGER = Mode.EAGER.value
 
 
-def _is_intercepted(x: Tensor) -> bool:
+# Looked up once, since every call asks. torch.compile never gets as far as these.
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_has_transform = torch._C._are_functorch_transforms_active
+_is_jit_tracing = torch._C._is_tracing
+
+
+def _is_intercepted(x: Tensor) -> Any:
     """Whether anything that works through the dispatcher needs to see the call."""
-    return bool(
-        torch.compiler.is_compiling()
+    return (
+        is_dynamo_compiling()
         or type(x) is not Tensor
         or x.is_meta
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        or _count_dispatch_modes()
+        or _has_function_mode()
+        or _has_transform()
+        or _is_jit_tracing()
     )
 
 

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from gemmsmith import Quantize, _core
-from gemmsmith._formats import ceil_div
+from gemmsmith._cuda import captured_operations
+from gemmsmith._formats import FORMATS, FOUR_BIT, ceil_div, round_up
+from gemmsmith._gemm import out_width
 from gemmsmith.torch import _runners as runners
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of, with_fields
 
@@ -33,10 +35,6 @@ class Mode(IntEnum):
     EAGER = 0
     CAPTURED = 1
     CAPTURED_WITH_EARLY_LOADS = 2
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
 
 
 def _as_matrix(tensor: Tensor) -> Tensor | None:
@@ -70,13 +68,13 @@ class _Steps:
         is_early = self._mode == Mode.CAPTURED_WITH_EARLY_LOADS and hasattr(problem_of(text), "constant_weights")
         op = runners.prepare(text, self._device, self._m, constant_weights=is_early)
         if self._mode != Mode.EAGER:
-            runners.captured.add(op)
+            captured_operations.add(op)
         self._scratch_bytes = max(self._scratch_bytes, op.workspace_bytes)
         return op
 
     def allocate(self, size: int) -> Place:
         """For after all operations are prepared."""
-        offset = _round_up(self._scratch_bytes, _SCRATCH_ALIGNMENT)
+        offset = round_up(self._scratch_bytes, _SCRATCH_ALIGNMENT)
         self._scratch_bytes = offset + size
         return _core.SCRATCH, offset
 
@@ -103,10 +101,11 @@ def _is_one_scale(x: Tensor, x_scales: Tensor) -> bool:
 
 def _given_scales(activations: str, x: Tensor, x_scales: Tensor) -> tuple[Tensor, dict[str, int]] | None:
     """The scales of FP8 codes as the product takes them, and the field for their stride."""
-    if activations == "fp8":
+    traits = FORMATS[activations]
+    if traits.scaling == "tensor":
         return x_scales, {}
-    is_blocked = activations == "fp8_block"
-    shape = (*x.shape[:-1], ceil_div(x.shape[-1], 128) if is_blocked else 1)
+    is_blocked = traits.scaling == "block"
+    shape = (*x.shape[:-1], ceil_div(x.shape[-1], traits.block) if is_blocked else 1)
     if x_scales.shape != shape and (is_blocked or x_scales.shape != shape[:-1]):
         raise ValueError(f'"x_scales" has shape {tuple(x_scales.shape)}, but must have {shape}')
     if not is_blocked:
@@ -116,7 +115,7 @@ def _given_scales(activations: str, x: Tensor, x_scales: Tensor) -> tuple[Tensor
         return None
     (m, blocks), (token_stride, block_stride) = rows.shape, rows.stride()
     if blocks == 1 or m == 0:
-        block_stride = _round_up(m, _SCALES_PER_TMA_ROW)
+        block_stride = round_up(m, _SCALES_PER_TMA_ROW)
     if (m > 1 and token_stride != 1) or block_stride < m or block_stride % _SCALES_PER_TMA_ROW != 0:
         return None
     return rows.T, {"x_scale_stride": block_stride}
@@ -124,11 +123,11 @@ def _given_scales(activations: str, x: Tensor, x_scales: Tensor) -> tuple[Tensor
 
 def scales_in_layout(text: str, x_scales: Tensor) -> Tensor:
     """A copy that `plan_linear` takes: for block scales, one whose tokens are contiguous."""
-    if problem_of(text).activations != "fp8_block":
+    if FORMATS[problem_of(text).activations].scaling != "block":
         return x_scales.contiguous()
     rows = x_scales.reshape(-1, x_scales.shape[-1])
     m, blocks = rows.shape
-    columns = rows.new_empty((blocks, _round_up(m, _SCALES_PER_TMA_ROW)))
+    columns = rows.new_empty((blocks, round_up(m, _SCALES_PER_TMA_ROW)))
     return columns[:, :m].T.copy_(rows).view(x_scales.shape)
 
 
@@ -144,8 +143,8 @@ def plan_linear(
 ) -> _core.Plan | None:
     problem = problem_of(text)
     _check_width(x, problem.k)
-    if width != problem._out_width:
-        raise ValueError(f'"width" is {width}, but the problem has {problem._out_width} outputs')
+    if width != (outputs := out_width(problem.n, problem.nonlinearity)):
+        raise ValueError(f'"width" is {width}, but the problem has {outputs} outputs')
     takes_codes = problem.activations not in DTYPE_OF
     if x_scales is not None and not takes_codes:
         raise TypeError(f'"x_scales" is for FP8 codes, but these {problem.weights} weights take {problem.activations}')
@@ -157,8 +156,8 @@ def plan_linear(
     m = len(rows)
     steps = _Steps(mode, weight.device, m)
     product = steps.prepare(text)
-    operands = {"weights": (2, weight), "weight_scales" if takes_codes else "channel_scales": (3, scales)}
-    operands["bias"] = (4, bias)
+    scales_name = "channel_scales" if problem.weights in FOUR_BIT else "weight_scales"  # packed ones hold their own
+    operands = {"weights": (2, weight), scales_name: (3, scales), "bias": (4, bias)}
 
     if x_scales is not None:
         given = _given_scales(product.problem.activations, x, x_scales)
@@ -170,10 +169,10 @@ def plan_linear(
         quantize = steps.prepare(
             text_of(Quantize(k=problem.k, max_m=0, input=problem.output, output=problem.activations))
         )
-        is_blocked = problem.activations == "fp8_block"
-        stride = _round_up(m, _SCALES_PER_TMA_ROW) if is_blocked else 0
+        block = FORMATS[problem.activations].block
+        stride = round_up(m, _SCALES_PER_TMA_ROW) if block else 0
         codes = steps.allocate(m * problem.k)
-        code_scales = steps.allocate(4 * (stride * ceil_div(problem.k, 128) if is_blocked else m))
+        code_scales = steps.allocate(4 * (stride * ceil_div(problem.k, block) if block else m))
         steps.add(quantize, {"x": (0, rows)}, {"out": codes, "scales": code_scales}, scale_stride=stride)
         steps.add(product, operands, {"x": codes, "x_scales": code_scales, **_OUT}, x_scale_stride=stride)
     else:

@@ -19,22 +19,19 @@ DTYPE_OF = {name: dtype for dtype, name in FORMAT_OF.items()}
 HALVES = (torch.bfloat16, torch.float16)
 
 _KINDS = {kind.__name__: kind for kind in (Gemm, MoE, Quantize)}
-_CHOSEN_BY_EACH_CALL = ("max_m", "constant_weights")
 
 
 def text_of(problem: Gemm | MoE | Quantize) -> str:
-    given = {
-        field.name: value
-        for field in dataclasses.fields(problem)
-        if field.name not in _CHOSEN_BY_EACH_CALL and (value := getattr(problem, field.name)) != field.default
-    }
-    return json.dumps([type(problem).__name__, given], default=lambda number: number.item())  # as NumPy has them
+    given = {name: value for name, value in problem._given().items() if name != "constant_weights"}
+    return json.dumps([type(problem).__name__, given])
 
 
 @cache
 def problem_of(text: str) -> Any:
+    """Each call chooses `max_m` and `constant_weights` for itself."""
     kind, fields = json.loads(text)
-    return _KINDS[kind](max_m=0, **{name: fields[name] for name in fields if name not in _CHOSEN_BY_EACH_CALL})
+    fields.pop("constant_weights", None)
+    return _KINDS[kind](max_m=0, **fields)
 
 
 def with_fields(text: str, **fields: Any) -> str:

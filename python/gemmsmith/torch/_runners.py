@@ -21,9 +21,6 @@ _options: dict[str, Any] = {}
 _runners: dict[torch.device, Runner] = {}
 _prepared: dict[tuple[str, torch.device, int, bool], Any] = {}
 
-captured: set[Any] = set()
-"""Operations whose kernels a CUDA graph may still launch. Nothing tells us when a graph is gone."""
-
 launchers: dict[str, _core.Launcher] = {}
 """By the text of their problem. Their plans hold prepared operations, so they are dropped with those."""
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gemmsmith import Quantize
 from gemmsmith._arrays import dtype_name
+from gemmsmith._formats import FORMATS, TABLES, formats_for_checkpoint
 from gemmsmith.torch._checkpoint import Stored
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, HALVES
 from gemmsmith.torch._runners import runner_on, stream_on
@@ -17,6 +18,10 @@ Tensors: TypeAlias = Mapping[str, Tensor]
 Source: TypeAlias = nn.Module | Tensors
 
 _ROUNDED_FORMATS = ("nvfp4", "fp8_row")
+_SETTLED = (
+    *("batch", "weights", "activations", "output", "layout", "group_size", "zero_points", "bias", "bias_format"),
+    *("weight_scale_layout", "x_scale_layout", "out_scale_layout", "constant_weights"),
+)
 
 
 def tensors_of(name: str, source: object, kind: str) -> Tensors:
@@ -29,7 +34,9 @@ def tensors_of(name: str, source: object, kind: str) -> Tensors:
     return source
 
 
-def check_options(options: Mapping[str, Any], known: tuple[str, ...]) -> None:
+def check_options(options: Mapping[str, Any], op: str) -> None:
+    """A module passes on every field of its operation but those that it settles itself."""
+    known = [name for name, row in TABLES["operations"][op].items() if not row["required"] and name not in _SETTLED]
     for name in options:
         if name not in known:
             raise TypeError(f'"{name}" is not an option; there are {", ".join(known)}')
@@ -76,14 +83,21 @@ def activation_dtype(stored: Stored, wanted: torch.dtype | None) -> torch.dtype:
         if wanted not in (None, stored.values.dtype):
             raise TypeError(f'"dtype" is {wanted}, but the weights are {stored.values.dtype}')
         return stored.values.dtype
-    if wanted is None and stored.format == "int4" and stored.scales is not None and stored.scales.dtype in HALVES:
+    if (
+        wanted is None
+        and FORMATS[stored.format].scaling == "group"
+        and stored.scales is not None
+        and stored.scales.dtype in HALVES
+    ):
         return stored.scales.dtype
     return wanted or torch.bfloat16
 
 
-def problem_fields(stored: Stored) -> dict[str, Any]:
+def problem_fields(stored: Stored, dtype: torch.dtype, *, experts: bool = False) -> dict[str, Any]:
+    weights, activations = formats_for_checkpoint(stored.format, FORMAT_OF[dtype], experts=experts)
     return {
-        "weights": stored.format,
+        "weights": weights,
+        "activations": activations,
         "group_size": stored.group_size,
         "zero_points": stored.has_zero_points,
         "bias_format": None if stored.bias is None else FORMAT_OF[stored.bias.dtype],
@@ -93,7 +107,7 @@ def problem_fields(stored: Stored) -> dict[str, Any]:
 def pack(pack_into: Callable[..., object], size: int, stored: Stored, activations: str) -> Tensor:
     assert stored.scales is not None
     dtype = DTYPE_OF[activations]
-    scales = stored.scales.to(dtype) if stored.format == "int4" else stored.scales
+    scales = stored.scales.to(dtype) if FORMATS[stored.format].scaling == "group" else stored.scales
     if scales.dtype != stored.scales.dtype and not torch.equal(scales.to(stored.scales.dtype), stored.scales):
         raise NotImplementedError(
             f'the INT4 scales are {dtype_name(stored.scales.dtype)}, and "dtype" {dtype_name(dtype)} would round '
