@@ -1,69 +1,15 @@
 """An identity matrix as the input shows exactly which weights a module holds."""
 
+import subprocess
+import sys
+
 import pytest
 
 torch = pytest.importorskip("torch")
 
-from gemmsmith.torch import Linear, MoE, swap_layers  # noqa: E402
-
-E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 64}
-
-
-def on(device, tensors):
-    return {name: tensor.to(device) for name, tensor in tensors.items()}
-
-
-def weights_seen(linear):
-    return linear(torch.eye(linear.in_features, dtype=linear.dtype, device=linear.codes.device)).T.cpu()
-
-
-def powers_of_two(*shape):
-    return 2.0 ** torch.randint(-9, -5, shape)
-
-
-def fp4_codes(n, k):
-    codes = torch.randint(256, (n, k // 2), dtype=torch.uint8)
-    return codes, E2M1[torch.stack([codes & 15, codes >> 4], -1).long()].flatten(1)
-
-
-def words(nibbles, axis, order=range(8)):
-    grouped = nibbles.movedim(axis, -1).unflatten(-1, (-1, 8))[..., list(order)]
-    return (grouped << 4 * torch.arange(8)).sum(-1).int().movedim(-1, axis)
-
-
-def checkpoint(kind, n, k):
-    """Random tensors in one layout, the weights that they stand for, and the model's quantization_config."""
-    if kind in ("modelopt", "nvfp4"):
-        (codes, values), factor = fp4_codes(n, k), powers_of_two()
-        scales = (torch.rand(n, k // 16) * 4).to(torch.float8_e4m3fn)
-        tensors = {"weight": codes, "weight_scale_2": factor, "input_scale": torch.tensor(3.0)}
-        if kind == "nvfp4":
-            tensors = {"weight_packed": codes, "weight_global_scale": 1 / factor.view(1)}
-        return {**tensors, "weight_scale": scales}, values * scales.float().repeat_interleave(16, 1) * factor, None
-    if kind == "mxfp4":
-        (codes, values), scales = fp4_codes(n, k), torch.randint(118, 124, (n, k // 32), dtype=torch.uint8)
-        return {"weight": codes, "weight_scale": scales}, values * 2 ** (scales - 127.0).repeat_interleave(32, 1), None
-    if kind.startswith("fp8"):
-        values = (torch.randn(n, k) * 4).to(torch.float8_e4m3fn)
-        scales = powers_of_two(*{"fp8": (), "fp8_row": (n, 1), "fp8_block": (-(-n // 128), -(-k // 128))}[kind])
-        name, each = "weight_scale", scales
-        if kind == "fp8_block":
-            name, each = "weight_scale_inv", scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:n, :k]
-        return {"weight": values, name: scales}, values.float() * each, None
-    codes, scales = torch.randint(16, (k, n)), powers_of_two(k // 64, n)
-    zeros = torch.full((k // 64, n), 8) if kind == "gptq_symmetric" else torch.randint(1, 16, (k // 64, n))
-    weights = ((codes - zeros.repeat_interleave(64, 0)) * scales.repeat_interleave(64, 0)).T
-    if kind == "awq":
-        order = (0, 2, 4, 6, 1, 3, 5, 7)
-        tensors = {"qweight": words(codes, 1, order), "qzeros": words(zeros, 1, order), "scales": scales.half()}
-        return tensors, weights, {**GPTQ, "quant_method": "awq", "version": "GEMM"}
-    tensors = {"qweight": words(codes, 0), "qzeros": words(zeros - int(kind != "gptq_v2"), 1), "scales": scales.half()}
-    layout = "gptq_v2" if kind == "gptq_v2" else "gptq"
-    return {**tensors, "g_idx": torch.arange(k).int() // 64}, weights, {**GPTQ, "checkpoint_format": layout}
-
-
-KINDS = ["modelopt", "nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block", "gptq", "gptq_symmetric", "gptq_v2", "awq"]
+from gemmsmith.torch import Linear, MoE, configure, counters, swap_layers  # noqa: E402
+from small_checkpoints import GPTQ, KINDS, checkpoint, compress, experts_checkpoint, on, weights_seen, words  # noqa: E402
+from small_models import is_close  # noqa: E402
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -73,13 +19,10 @@ def test_fused_parts_keep_their_own_scales(device, kind):
     assert torch.equal(weights_seen(linear).float(), torch.cat(weights))
 
 
+@pytest.mark.parametrize("intermediate", [128, 192])
 @pytest.mark.parametrize("kind", KINDS)
-def test_experts_stored_apart(device, kind):
-    tensors, dense = {}, {}
-    for expert in range(3):
-        for name, shape in {"gate_proj": (128, 256), "up_proj": (128, 256), "down_proj": (256, 128)}.items():
-            part, dense[expert, name], config = checkpoint(kind, *shape)
-            tensors.update({f"{expert}.{name}.{suffix}": tensor for suffix, tensor in part.items()})
+def test_experts_stored_apart(device, kind, intermediate):
+    tensors, dense, config = experts_checkpoint(kind, 3, 256, intermediate)
     moe = MoE(on(device, tensors), top_k=1, config=config)
     x, ids = torch.randn(6, 256).to(moe.dtype), torch.tensor([2, 0, 1, 1, 0, 2])
     out = moe(x.to(device), ids[:, None].to(device)).float().cpu()
@@ -121,7 +64,7 @@ def test_gpt_oss_experts(device):
 
 
 @pytest.mark.parametrize(
-    ("kind", "change", "options", "error", "words"),
+    ("kind", "change", "options", "error", "message"),
     [
         ("gptq", {"g_idx": torch.arange(128).int() % 2}, {}, NotImplementedError, '"g_idx".*act-order'),
         ("gptq", {}, {"config": None}, ValueError, '"config"'),
@@ -138,11 +81,72 @@ def test_gpt_oss_experts(device):
         ("fp8", {"bias": torch.ones(15)}, {}, ValueError, '"bias".*shape'),
     ],
 )
-def test_what_cannot_be_taken_exactly_is_refused(kind, change, options, error, words):
+def test_what_cannot_be_taken_exactly_is_refused(kind, change, options, error, message):
     tensors, _, config = checkpoint(kind, 16, 128)
     tensors = {name: tensor for name, tensor in {**tensors, **change}.items() if tensor is not None}
-    with pytest.raises(error, match=words):
+    with pytest.raises(error, match=message):
         Linear(tensors, **{"config": config, **options})
+
+
+def gptq_with_stored_zeros(word):
+    """Every code is 11 and every scale 1, so a weight is 11 less its zero point."""
+    codes = words(torch.full((64, 8), 11), 0)
+    return {"qweight": codes, "qzeros": torch.tensor([[word]]).int(), "scales": torch.ones(1, 8).half()}
+
+
+def test_gptq_zero_points_of_0_borrow_from_their_neighbours(device):
+    zeros = torch.tensor([[5, 5, 0, 5, 0, 0, 15, 0]])
+    word = int(words(zeros, 1)) - 0x11111111
+    linear = Linear(on(device, gptq_with_stored_zeros(word)), config={**GPTQ, "sym": False})
+    assert torch.equal(weights_seen(linear), (11 - zeros.T).half().expand(8, 64))
+
+
+@pytest.mark.parametrize("layout", ["gptq", "gptq_v2"])
+@pytest.mark.parametrize("word", [0x77777777, 0x88888888])
+def test_symmetric_gptq_has_zero_points_of_8_whichever_format_its_config_names(device, layout, word):
+    tensors, config = on(device, gptq_with_stored_zeros(word)), {**GPTQ, "checkpoint_format": layout, "sym": True}
+    assert (weights_seen(Linear(tensors, config=config)) == 3).all()
+
+
+def test_symmetric_gptq_experts_may_name_the_wrong_format(device):
+    tensors, _, config = experts_checkpoint("gptq_symmetric", 2, 64, 64)
+    as_v2 = {name: tensor + 0x11111111 if name.endswith("qzeros") else tensor for name, tensor in tensors.items()}
+    right, mislabelled = (MoE(on(device, each), top_k=1, config={**config, "sym": True}) for each in (tensors, as_v2))
+    x, ids = torch.randn(2, 64, device=device).half(), torch.tensor([[0], [1]], device=device)
+    assert torch.equal(mislabelled(x, ids), right(x, ids))
+
+
+def test_gptq_zero_points_that_contradict_the_config_are_refused():
+    with pytest.raises(ValueError, match=r'"qzeros" holds zero points other than 8.*"sym"'):
+        Linear(gptq_with_stored_zeros(0x77777677), config={**GPTQ, "sym": True})
+    with pytest.raises(ValueError, match=r'zero points of gptq_v2.*"checkpoint_format"'):
+        Linear(gptq_with_stored_zeros(0x88888888), config=GPTQ)
+    assert (weights_seen(Linear(gptq_with_stored_zeros(0x88888888), config={**GPTQ, "sym": False})) == 2).all()
+
+
+@pytest.mark.parametrize(("n", "k"), [(256, 384), (128, 128), (200, 160)])
+def test_modelopt_block_scales(device, n, k):
+    tensors, weights, _ = checkpoint("fp8_block", n, k)
+    modelopt = {"weight": tensors["weight"], "weight_scale": tensors["weight_scale_inv"][:, None, :, None]}
+    assert torch.equal(weights_seen(Linear(on(device, modelopt))).float(), weights)
+
+
+def test_modelopt_block_scales_of_experts(device):
+    tensors, _, _ = experts_checkpoint("fp8_block", 2, 256, 128)
+    modelopt = {
+        name.removesuffix("_inv"): tensor[:, None, :, None] if name.endswith("_inv") else tensor
+        for name, tensor in tensors.items()
+    }
+    x, ids = torch.randn(2, 256, device=device).bfloat16(), torch.tensor([[0], [1]], device=device)
+    assert torch.equal(MoE(on(device, modelopt), top_k=1)(x, ids), MoE(on(device, tensors), top_k=1)(x, ids))
+
+
+def test_a_gate_and_an_up_part_may_end_within_a_block(device):
+    (gate, gate_weights, _), (up, up_weights, _) = (checkpoint("fp8_block", 192, 256) for _ in range(2))
+    gate["bias"], up["bias"] = torch.randn(2, 192).bfloat16()
+    linear = Linear(on(device, gate), on(device, up), nonlinearity="swiglu")
+    expected = torch.nn.functional.silu(gate_weights + gate["bias"][:, None]) * (up_weights + up["bias"][:, None])
+    assert linear.out_features == 192 and is_close(weights_seen(linear), expected, 2**-8)
 
 
 def test_parts_that_cannot_be_fused_are_refused():
@@ -152,31 +156,6 @@ def test_parts_that_cannot_be_fused_are_refused():
         Linear(checkpoint("nvfp4", 16, 64)[0], checkpoint("mxfp4", 16, 64)[0])
 
 
-def compress(model, scheme):
-    """Quantises and packs every linear layer but the head, all with the compressed-tensors package."""
-    package = pytest.importorskip("compressed_tensors")
-    from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
-    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
-
-    apply_quantization_config(model, QuantizationConfig(config_groups={scheme: ["Linear"]}, ignore=["lm_head"]))
-    for layer in model.modules():
-        if not hasattr(layer, "weight_scale"):
-            continue
-        weight, (rows, columns) = layer.weight, torch.atleast_2d(layer.weight_scale).shape
-        blocks = weight.view(rows, len(weight) // rows, columns, -1)
-        factor = None
-        if hasattr(layer, "weight_global_scale"):
-            factor = layer.weight_global_scale.copy_(generate_gparam(weight.min(), weight.max()))
-        ranges = blocks.amin((1, 3)), blocks.amax((1, 3))
-        scales, zeros = calculate_qparams(*ranges, layer.quantization_scheme.weights, factor)
-        layer.weight_scale.copy_(scales.view_as(layer.weight_scale))
-        if hasattr(layer, "weight_zero_point"):
-            layer.weight_zero_point.copy_(zeros.view_as(layer.weight_zero_point))
-    compressor = package.ModelCompressor.from_pretrained_model(model)
-    compressor.compress_model(model)
-    return compressor
-
-
 @pytest.mark.parametrize("scheme", ["NVFP4A16", "MXFP4A16", "W4A16", "W4A16_ASYM", "FP8", "FP8_DYNAMIC", "FP8_BLOCK"])
 def test_compressed_tensors_gives_its_own_dequantised_weights(device, scheme):
     model = torch.nn.Sequential(torch.nn.Linear(384, 256, bias=False, dtype=torch.bfloat16))
@@ -184,7 +163,8 @@ def test_compressed_tensors_gives_its_own_dequantised_weights(device, scheme):
     ours = Linear(on(device, model[0].state_dict()))
     assert ours.codes.element_size() == 1
     compressor.decompress_model(model)
-    assert torch.equal(weights_seen(ours), model[0].weight)
+    # Each side rounds an FP32 product to BF16. The factors meet in another order, so the two can be neighbours.
+    torch.testing.assert_close(weights_seen(ours), model[0].weight, rtol=torch.finfo(torch.bfloat16).eps, atol=0)
 
 
 def test_compressed_experts_may_be_one_group_wide():
@@ -208,17 +188,37 @@ def test_a_layer_in_an_unknown_format_is_left_and_named():
     assert list(swap_layers(model)) == ["1"] and isinstance(model[2], Linear)
 
 
-@pytest.mark.parametrize("scheme", ["NVFP4A16", "W4A16_ASYM"])
-def test_a_compressed_model_is_swapped_as_it_was_loaded(tmp_path, scheme):
+@torch.no_grad()
+def save_compressed_model(folder, scheme):
+    """Returns a function that loads it."""
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 4}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).bfloat16()
+    compressor = compress(model, scheme)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+    return lambda: transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("scheme", ["NVFP4A16", "W4A16_ASYM"])
+def test_a_compressed_model_is_swapped_as_it_was_loaded(tmp_path, scheme):
+    load = save_compressed_model(tmp_path, scheme)
+    stock, ours = load(), load()
+    assert swap_layers(ours) == {}
+    assert ours.model.layers[0].self_attn.qkv_proj.codes.dtype == torch.uint8
     with torch.no_grad():
-        compressor = compress(model, scheme)
-        model.save_pretrained(tmp_path)
-        compressor.update_config(tmp_path)
-        stock, ours = (transformers.AutoModelForCausalLM.from_pretrained(tmp_path) for _ in range(2))
-        assert swap_layers(ours) == {}
-        assert ours.model.layers[0].self_attn.qkv_proj.codes.dtype == torch.uint8
         expected, logits = (each(torch.arange(12)[None]).logits.float() for each in (stock, ours))
     assert (logits - expected).norm() < 2**-6 * expected.norm()
+
+
+@pytest.mark.parametrize("scheme", ["NVFP4", "MXFP4A16"])
+def test_tuning_a_checkpoint_leaves_its_swapped_model_no_miss(tmp_path, scheme):
+    model, cache = save_compressed_model(tmp_path, scheme)(), tmp_path / "tactics.json"
+    flags = ["--fuse-activation", "--m", "8", "--effort", "quick", "--device", "host"]
+    subprocess.run([sys.executable, "-m", "gemmsmith", "tune", tmp_path, *flags, "-o", cache], check=True)
+    configure(cache=cache, strict=True)
+    assert swap_layers(model) == {}
+    with torch.no_grad():
+        model(torch.arange(5)[None])
+    hits, misses, fallbacks = counters()
+    assert hits >= 5 and (misses, fallbacks) == (0, 0)

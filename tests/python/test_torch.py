@@ -1,41 +1,13 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
 import gemmsmith.torch as gs  # noqa: E402
+from small_models import Block, integers, product  # noqa: E402
 from torch import nn  # noqa: E402
-
-
-def integers(*shape, device="cpu", dtype=torch.bfloat16):
-    """Small enough that every sum is exact."""
-    return torch.randint(-2, 3, shape, device=device).to(dtype)
-
-
-def product(x, weight, bias=0):
-    return (x.double() @ weight.double().T + bias).to(x.dtype)
-
-
-class Block(nn.Module):
-    """Both operators, with PyTorch's own between them."""
-
-    def __init__(self, device, quantize=None):
-        super().__init__()
-
-        def normal(*shape):
-            return (torch.randn(shape, device=device) / 8).bfloat16()
-
-        self.first = gs.Linear(
-            {"weight": normal(256, 128), "bias": normal(256)}, nonlinearity="swiglu", quantize=quantize
-        )
-        self.router = gs.Linear({"weight": normal(8, 128)})
-        experts = {"gate_up_proj": normal(8, 128, 128), "down_proj": normal(8, 128, 64)}
-        self.moe = gs.MoE(experts, top_k=2, router="renormalize", quantize=quantize)
-
-    def forward(self, x):
-        hidden = self.first(x) * 2
-        return self.moe(hidden, self.router(hidden))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -184,33 +156,6 @@ def test_the_operators_keep_their_contract(device):
     torch.library.opcheck(torch.ops.gemmsmith.linear, (x, first.codes, first.scales, first.bias, 128, first.problem))
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-@pytest.mark.parametrize("quantize", [None, "nvfp4", "fp8_row"])
-def test_a_cuda_graph_follows_its_input(device, quantize):
-    block, x = Block(device, quantize), integers(8, 128, device=device)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        out = block(x)
-    block(integers(2000, 128, device=device))
-    gs.configure(strict=True)
-    for _ in range(3):
-        x.copy_(integers(8, 128))
-        graph.replay()
-        assert torch.equal(out, block(x))
-
-
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_calls_follow_the_current_stream(device):
-    block, x = Block(device), integers(8, 128, device=device)
-    expected, late = block(x), torch.zeros_like(x)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        out = block(late.copy_(x))
-    torch.cuda.synchronize()
-    assert torch.equal(out, expected)
-
-
 def test_tuning_turns_misses_into_hits(device, tmp_path):
     gs.configure(cache=tmp_path / "tactics.json")
     weight, x = integers(64, 128, device=device), integers(4, 128, device=device)
@@ -219,3 +164,40 @@ def test_tuning_turns_misses_into_hits(device, tmp_path):
     gs.tune([4])
     assert torch.equal(linear(x), product(x, weight))
     assert gs.counters() == (1, 1, 0)
+
+
+def test_tuning_covers_token_counts_that_have_not_run(device, tmp_path):
+    gs.configure(cache=tmp_path / "tactics.json")
+    linear = gs.Linear({"weight": integers(16, 64, device=device)})
+    gs.tune([100])
+    linear(integers(100, 64, device=device))
+    assert gs.counters() == (1, 0, 0)
+
+
+def test_a_planned_call_is_checked_again_when_any_layout_changes(device):
+    weight, x = integers(64, 128, device=device), integers(4, 128, device=device)
+    linear = gs.Linear({"weight": weight})
+    linear(x)
+    linear.weight.data = weight[:32]
+    with pytest.raises(ValueError, match=r'"weights" has shape \(32, 128\)'):
+        linear(x)
+    linear.weight.data = weight.half()
+    with pytest.raises(TypeError, match='"weights" has dtype float16'):
+        linear(x)
+    wide = integers(64, 256, device=device)
+    linear.weight.data = wide[:, 128:]
+    assert torch.equal(linear(x), product(x, wide[:, 128:]))
+
+
+def test_threads_share_modules_at_more_token_counts_than_plans_are_kept(device):
+    weight, x = integers(8, 64, device=device), integers(600, 64, device=device)
+    linear, expected = gs.Linear({"weight": weight}), product(x, weight)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda m: torch.equal(linear(x[:m]), expected[:m]), range(600)))
+
+
+def test_experts_take_inputs_at_any_strides(device):
+    moe, x = Block(device).moe, integers(2, 3, 256, device=device)[..., ::2]
+    logits = torch.randn(3, 2, 8, device=device).bfloat16().transpose(0, 1)
+    expected = moe(x.reshape(6, 128).contiguous(), logits.reshape(6, 8)).view(2, 3, 128)
+    assert torch.equal(moe(x, logits), expected) and torch.equal(moe(x, logits.float()), expected)

@@ -9,29 +9,10 @@ transformers = pytest.importorskip("transformers", minversion="5")
 
 from gemmsmith.torch import Linear, MoE, configure, counters, swap_layers  # noqa: E402
 from gemmsmith.torch._patterns import FUSABLE_ATTENTION  # noqa: E402
+from small_models import count, small_model  # noqa: E402
 from torch import nn  # noqa: E402
 
-SIZES = {
-    **{"vocab_size": 128, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "pad_token_id": 0},
-    **{"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32, "initializer_range": 0.06},
-    # Every token takes every expert, so that rounding cannot change the routing.
-    **{"num_experts": 4, "num_local_experts": 4, "n_routed_experts": 4, "num_experts_per_tok": 4},
-    **{"moe_intermediate_size": 64, "shared_expert_intermediate_size": 64},
-}
 FAMILIES = sorted(name.removesuffix("Attention") for name in FUSABLE_ATTENTION)
-
-
-def small_model(family, device, **sizes):
-    config = getattr(transformers, f"{family}{'Text' * (family == 'Gemma3')}Config")(**{**SIZES, **sizes})
-    model = transformers.AutoModelForCausalLM.from_config(config).to(device).eval()
-    for name, parameter in model.named_parameters():
-        if name.endswith("bias"):
-            parameter.normal_(std=0.1)
-    return model.bfloat16()
-
-
-def count(model, kind):
-    return sum(isinstance(module, kind) for module in model.modules())
 
 
 def assert_logits_as_close(stock, ours, expected):
