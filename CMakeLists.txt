@@ -90,6 +90,9 @@ include(cmake/registry.cmake)
 gemmsmith_sources(runtime_sources runtime EXCEPT ${core_folders})
 add_library(gemmsmith_objects OBJECT ${runtime_sources})
 target_link_libraries(gemmsmith_objects PUBLIC gemmsmith_core)
+target_include_directories(gemmsmith_objects SYSTEM PRIVATE ${GEMMSMITH_SPDLOG_INCLUDE_DIR})
+set_source_files_properties(runtime/runner/log.cpp PROPERTIES COMPILE_DEFINITIONS SPDLOG_FMT_EXTERNAL
+                                                              SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The runtime with its internals visible, for the programs and the tests.
 add_library(gemmsmith_runtime STATIC $<TARGET_OBJECTS:gemmsmith_objects>)
@@ -115,6 +118,10 @@ set_target_properties(gemmsmith_cli PROPERTIES OUTPUT_NAME gemmsmith EXPORT_NAME
 set_target_properties(gemmsmith-gen PROPERTIES EXPORT_NAME gen)
 add_executable(gemmsmith::cli ALIAS gemmsmith_cli)
 add_executable(gemmsmith::gen ALIAS gemmsmith-gen)
+
+# CMake would otherwise leave room for the installed run path in empty entries, which name the current folder.
+set_target_properties(gemmsmith gemmsmith_cli gemmsmith-gen PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                                                                       INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Only the runtime is on an engine's path. Optimising the programs as hard would add minutes to the build.
 foreach(target gemmsmith_config gemmsmith_command_line gemmsmith-gen gemmsmith_tools)

@@ -1,7 +1,6 @@
 # Nothing installed names the prefix, so the tree can be moved.
 include(CMakePackageConfigHelpers)
 
-set_target_properties(gemmsmith_cli gemmsmith-gen PROPERTIES INSTALL_RPATH "${CMAKE_INSTALL_RPATH};${cuda_library_dir}")
 install(TARGETS gemmsmith gemmsmith_cli gemmsmith-gen EXPORT gemmsmith)
 install(DIRECTORY runtime/include/gemmsmith TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)

@@ -70,7 +70,7 @@ cuda_in() {
   local include
   for include in "$1"/include "$1"/targets/*/include; do
     [[ -e $include/nvrtc.h && -e $include/cublasLt.h ]] &&
-      grep -qsE '^#define CUDA_VERSION (1[2-9]|[2-9][0-9])[0-9]{3}' "$include/cuda.h" && return
+      grep -qsE '^#define CUDA_VERSION (120[4-9][0-9]|12[1-9][0-9]{2}|(1[3-9]|[2-9][0-9])[0-9]{3})' "$include/cuda.h" && return
   done
   return 1
 }
@@ -81,7 +81,7 @@ fetch_cuda() {
   if [[ $(nvidia-smi 2>/dev/null) == *"CUDA Version: 12."* ]]; then
     wheels=(nvidia-{cuda-nvrtc,cuda-runtime,cuda-nvcc,cuda-cccl,cublas}-cu12'==12.9.*')
   fi
-  step "There is no CUDA toolkit of version 12 or later; fetching NVRTC, cuBLASLt and their headers (about 600 MB)"
+  step "There is no CUDA toolkit of version 12.4 or later; fetching NVRTC, cuBLASLt and their headers (about 600 MB)"
   rm -rf "$deps/wheels" "$deps/cuda"
   pip_install "$deps/wheels" --no-deps "${wheels[@]}"
   mkdir -p "$deps/wheels/merged"
@@ -100,6 +100,7 @@ install_build_dependencies() {
   want cmake cmake has_program cmake
   want libfmt-dev 'fmt<12' has_header fmt/format.h
   want nlohmann-json3-dev nlohmann_json has_header nlohmann/json_fwd.hpp
+  want libspdlog-dev spdlog has_header spdlog/logger.h
   want libcli11-dev cli11 has_header CLI/App.hpp
   want libzstd-dev zstd-static has_header zstd.h
   want libpcre2-dev pcre2-static has_header pcre2.h

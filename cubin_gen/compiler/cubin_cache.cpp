@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "runtime/base/file_lock.h"
 #include "runtime/base/files.h"
 #include "runtime/base/hash.h"
 #include "runtime/base/text.h"

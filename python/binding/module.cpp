@@ -40,7 +40,8 @@ void create_runner(Runner* self, const nb::dict& given) {
 }
 
 void tune(const Runner& runner, const std::vector<int64_t>& m, double budget_seconds) {
-  const gemmsmith_tune_options options = {sizeof options, m.data(), m.size(), budget_seconds, nullptr};
+  const gemmsmith_tune_options options = {sizeof options, m.data(), m.size(), budget_seconds,
+                                          nullptr,        nullptr,  nullptr};
   call_without_gil(gemmsmith_runner_tune, runner.handle.get(), &options);
 }
 

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "runtime/api/handles.h"
+#include "runtime/base/fork.h"
 #include "runtime/runner/chain.h"
 
 namespace gs {
@@ -15,13 +16,6 @@ namespace {
 
 // Fixed, so that keeping a message cannot fail.
 thread_local std::array<char, 4096> last_error_message = {};
-
-gemmsmith_status keep_message(gemmsmith_status status, const char* message) noexcept {
-  const size_t length = std::min(std::strlen(message), last_error_message.size() - 1);
-  std::memcpy(last_error_message.data(), message, length);
-  last_error_message[length] = '\0';
-  return status;
-}
 
 gemmsmith_status status_of_kind(ErrorKind kind) {
   switch (kind) {
@@ -45,6 +39,13 @@ size_t stated_struct_size(const void* given, std::string_view name) {
 }
 
 }  // namespace
+
+gemmsmith_status keep_message(gemmsmith_status status, const char* message) noexcept {
+  const size_t length = std::min(std::strlen(message), last_error_message.size() - 1);
+  std::memcpy(last_error_message.data(), message, length);
+  last_error_message[length] = '\0';
+  return status;
+}
 
 gemmsmith_status status_of_current_exception() noexcept {
   try {
@@ -94,7 +95,7 @@ void prepare_shared_op(gemmsmith_runner* runner, std::unique_ptr<Problem> proble
   const std::shared_ptr<const Cache> cache = required(runner, "runner").runner->cache();
   const std::string key = fmt::format("{} max_m={}", problem->fields().describe(), max_m);
   std::shared_ptr<const Prepared> prepared;
-  std::unique_lock lock(runner->mutex);
+  std::unique_lock lock(fork_safe_mutex());
   if (const auto found = runner->shared.find(key); found != runner->shared.end() && found->second.cache == cache) {
     prepared = found->second.prepared.lock();
   }

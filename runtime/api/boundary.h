@@ -20,7 +20,10 @@
 
 namespace gs {
 
-// Inside a catch block: keeps the exception's message for gemmsmith_last_error, and gives its status.
+// Keeps the message for gemmsmith_last_error, and gives the status back.
+gemmsmith_status keep_message(gemmsmith_status status, const char* message) noexcept;
+
+// The same for the exception of a catch block.
 gemmsmith_status status_of_current_exception() noexcept;
 const char* last_error() noexcept;
 

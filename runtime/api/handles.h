@@ -3,7 +3,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "runtime/runner/prepared.h"
@@ -16,8 +15,7 @@ struct gemmsmith_runner {
   };
 
   std::shared_ptr<gs::Runner> runner;
-  std::mutex mutex = {};
-  std::map<std::string, Shared> shared = {};  // by fields and max_m
+  std::map<std::string, Shared> shared = {};  // by fields and max_m; under the fork-safe mutex
 };
 
 struct gemmsmith_op {

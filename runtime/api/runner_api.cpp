@@ -28,7 +28,18 @@ RunnerSettings settings_from(const gemmsmith_runner_options& options) {
   settings.overlap = options.no_overlap == 0;
   settings.log = options.log;
   settings.log_context = options.log_context;
+  if (is_given(options.log_level)) settings.log_level = options.log_level;
   return settings;
+}
+
+TuneRequest tune_request_from(const gemmsmith_tune_options& options) {
+  if (options.m_count != 0) required(options.m, "m");
+  return {.m = {options.m, options.m + options.m_count},
+          .budget_seconds = options.budget_seconds,
+          .program = optional_path(options.program),
+          .should_stop = [options] {
+            return options.should_stop != nullptr && options.should_stop(options.stop_context) != 0;
+          }};
 }
 
 static_assert(static_cast<int>(Source::kCache) == GEMMSMITH_SOURCE_CACHE &&
@@ -57,7 +68,10 @@ gemmsmith_status gemmsmith_runner_create(const gemmsmith_runner_options* options
   });
 }
 
-void gemmsmith_runner_destroy(gemmsmith_runner* runner) { delete runner; }
+void gemmsmith_runner_destroy(gemmsmith_runner* runner) {
+  if (runner != nullptr) runner->runner->save_misses_or_warn();  // its operations may live on
+  delete runner;
+}
 
 gemmsmith_status gemmsmith_runner_counters(const gemmsmith_runner* runner, gemmsmith_counters* counters) {
   return gs::guarded([&] {
@@ -71,13 +85,12 @@ gemmsmith_status gemmsmith_runner_save_misses(const gemmsmith_runner* runner) {
 }
 
 gemmsmith_status gemmsmith_runner_tune(gemmsmith_runner* runner, const gemmsmith_tune_options* options) {
-  return gs::guarded([&] {
+  bool finished = true;
+  const gemmsmith_status status = gs::guarded([&] {
     const auto given = options != nullptr ? gs::read_struct(options, "options") : gemmsmith_tune_options{};
-    if (given.m_count != 0) gs::required(given.m, "m");
-    gs::tune_prepared(*gs::required(runner, "runner").runner, {.m = {given.m, given.m + given.m_count},
-                                                               .budget_seconds = given.budget_seconds,
-                                                               .program = gs::optional_path(given.program)});
+    finished = gs::tune_prepared(*gs::required(runner, "runner").runner, gs::tune_request_from(given));
   });
+  return finished ? status : gs::keep_message(GEMMSMITH_STOPPED, "the tuning was stopped; what it finished is saved");
 }
 
 void gemmsmith_op_destroy(gemmsmith_op* op) { delete op; }

@@ -2,8 +2,9 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <sys/file.h>
+#include <linux/limits.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
@@ -36,16 +37,15 @@ bool write_and_flush(std::FILE* file, std::string_view contents) {
   return (contents.empty() || std::fwrite(contents.data(), contents.size(), 1, file) == 1) && std::fflush(file) == 0;
 }
 
-// Unlike canonical(), this follows a link whose target does not exist yet.
-std::filesystem::path follow_links(std::filesystem::path path) {
-  constexpr int kMaxLinks = 40;
-  for (int hop = 0; hop < kMaxLinks; ++hop) {
-    std::error_code no_link;
-    const std::filesystem::path target = std::filesystem::read_symlink(path, no_link);
-    if (no_link) break;
-    path = path.parent_path() / target;
+void copy_acl(const std::filesystem::path& model, int descriptor) {
+  constexpr const char* kAcl = "system.posix_acl_access";
+  std::string acl(XATTR_SIZE_MAX, '\0');
+  const ssize_t bytes = getxattr(model.c_str(), kAcl, acl.data(), acl.size());
+  if (bytes > 0) {
+    fsetxattr(descriptor, kAcl, acl.data(), bytes, 0);
+  } else {
+    fremovexattr(descriptor, kAcl);  // a new file inherits its folder's
   }
-  return path;
 }
 
 }  // namespace
@@ -69,7 +69,31 @@ std::string read_file(const std::filesystem::path& path, int64_t max_bytes) {
   return contents;
 }
 
-void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
+std::filesystem::path follow_links(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;
+  for (int hop = 0; hop < kMaxLinks; ++hop) {
+    std::error_code no_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
+void copy_access(const std::filesystem::path& model, int descriptor) {
+  struct stat wanted {};
+  if (stat(model.c_str(), &wanted) != 0) return;
+  constexpr auto kSameOwner = static_cast<uid_t>(-1);
+  const bool has_group =
+      fchown(descriptor, wanted.st_uid, wanted.st_gid) == 0 || fchown(descriptor, kSameOwner, wanted.st_gid) == 0;
+  mode_t mode = wanted.st_mode & ACCESSPERMS;
+  if (!has_group) mode = (mode & ~S_IRWXG) | (mode & S_IRWXO) << 3;
+  copy_acl(model, descriptor);
+  fchmod(descriptor, mode);
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view contents,
+                           const std::filesystem::path& access_of) {
   struct stat existing {};
   const bool exists = stat(path.c_str(), &existing) == 0;
   if (exists && !S_ISREG(existing.st_mode)) {
@@ -80,9 +104,12 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
 
   const std::filesystem::path target = follow_links(path);
   const std::string temporary = fmt::format("{}.{}-{:08x}.tmp", target.string(), getpid(), std::random_device()());
-  const StdioFile file(std::fopen(temporary.c_str(), "wbxe"));
+  // Whoever opened it before it had its access could go on to read it.
+  const mode_t first_mode = exists || !access_of.empty() ? S_IRUSR | S_IWUSR : DEFFILEMODE;
+  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, first_mode);
+  const StdioFile file(descriptor < 0 ? nullptr : fdopen(descriptor, "wb"));
   if (!file) fail_with_errno(ErrorKind::kSystem, "write", path);
-  if (exists) fchmod(fileno(file.get()), existing.st_mode & ACCESSPERMS);
+  copy_access(access_of.empty() ? path : access_of, descriptor);
   if (!write_and_flush(file.get(), contents) || fsync(fileno(file.get())) != 0 ||
       std::rename(temporary.c_str(), target.c_str()) != 0) {
     const int cause = errno;
@@ -103,19 +130,5 @@ void remove_unfinished_writes(const std::filesystem::path& path) {
       unlink(name.c_str());
   }
 }
-
-FileLock::FileLock(const std::filesystem::path& path)
-    : descriptor_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE)) {
-  // Another user may have made it. Only network file systems need it writable.
-  if (descriptor_ < 0 && errno == EACCES) descriptor_ = open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE);
-  if (descriptor_ < 0) fail_with_errno(ErrorKind::kSystem, "lock", path);
-  while (flock(descriptor_, LOCK_EX) != 0) {
-    if (errno == EINTR) continue;
-    close(descriptor_);
-    fail_with_errno(ErrorKind::kSystem, "lock", path);
-  }
-}
-
-FileLock::~FileLock() { close(descriptor_); }
 
 }  // namespace gs

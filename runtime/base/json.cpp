@@ -142,6 +142,25 @@ std::string json_text(const Json& json, int indent) {
   return json.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+// Joins the lines of the library's indented text, where a line's indentation is its level.
+std::string json_rows_text(const Json& json, int levels) {
+  const std::string indented = json_text(json, 1) + '\n';
+  std::string text;
+  for (size_t start = 0, end = 0; (end = indented.find('\n', start)) != std::string::npos; start = end + 1) {
+    const auto level = static_cast<int>(indented.find_first_not_of(' ', start) - start);
+    const std::string_view line = std::string_view(indented).substr(start + level, end - start - level);
+    const bool starts_row = line == "{" && level > 0 && level <= levels;
+    const bool ends_rows = line.starts_with(']') && text.ends_with('}') && level < levels;
+    if (starts_row || ends_rows) {
+      text.append("\n").append(level, ' ');
+    } else if (text.ends_with(',')) {
+      text += ' ';
+    }
+    text += line;
+  }
+  return text + '\n';
+}
+
 std::string describe_json(const Json& json) {
   if (json.is_structured()) return json.is_array() ? "a list" : "an object";
   return fmt::format("{:.80}", json_text(json));

@@ -34,6 +34,10 @@ Json read_json_file(const std::filesystem::path& path, int64_t max_bytes = 64 * 
 // One line for a negative indent. Bytes that are not UTF-8 are replaced, where Json::dump would throw.
 std::string json_text(const Json& json, int indent = -1);
 
+// For files that people read and diff. Each object in a list starts a line, down to `levels` of nesting; the rest is
+// run together. Ends in a line break.
+std::string json_rows_text(const Json& json, int levels = 2);
+
 // For a message: a scalar as it is written, "a list" or "an object".
 std::string describe_json(const Json& json);
 

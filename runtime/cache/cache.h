@@ -74,6 +74,10 @@ class Cache {
   const UnknownMembers& unknown() const { return unknown_; }
   UnknownMembers& unknown() { return unknown_; }
 
+  // What a file shares with the lines of its journal; empty if it has none. Merging leaves it alone.
+  const std::string& journal_id() const { return journal_id_; }
+  std::string& journal_id() { return journal_id_; }
+
   // A newer entry replaces those of its kind (a pin's or a search's) timed at the same M whose buckets it covers. Added
   // pins replace the parts of older ones that they overlap.
   void merge(CachedProblem problem);
@@ -85,6 +89,7 @@ class Cache {
   std::map<std::string, CachedProblem> problems_;  // by a text form of the key that sorts as `problems` says
   std::vector<TacticRule> bans_;
   UnknownMembers unknown_;
+  std::string journal_id_;
 };
 
 }  // namespace gs

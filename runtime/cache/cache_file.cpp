@@ -1,72 +1,78 @@
-// Rewriting a large cache for every result would make a long tuning quadratic. So results are appended to FILE.journal,
-// each line a small cache of its own, and folded into the file whenever the journal has outgrown it. Merging an entry
-// twice changes nothing, so a kill between any two steps is harmless.
+// Merging an entry twice changes nothing, so a kill between any two steps is harmless.
 #include "runtime/cache/cache_file.h"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
+#include <fstream>
 
 #include "runtime/base/error.h"
 #include "runtime/cache/cache_text.h"
+#include "runtime/cache/journal.h"
 #include "runtime/cache/shared_file.h"
 
 namespace gs {
 namespace {
 
-constexpr int64_t kMaxCacheBytes = 1024 * kMebibyte;
-
 // Up to here a rewrite costs about as much as its sync, and the file alone is always complete.
 constexpr int64_t kAlwaysRewrittenBytes = kMebibyte / 8;
 
-std::filesystem::path journal_path(const std::filesystem::path& path) { return companion_path(path, ".journal"); }
+struct LoadedCache {
+  Cache cache;
+  bool has_foreign_journal = false;
+};
 
-std::string read_journal(const std::filesystem::path& journal) {
-  try {
-    return file_bytes(journal) > 0 ? read_file(journal, kMaxCacheBytes) : "";
-  } catch (const Error&) {
-    if (file_bytes(journal) > 0) throw;
-    return "";  // a writer has just folded it in
+LoadedCache load_with_journal(const std::filesystem::path& path, const CacheWarning& warn) {
+  // A writer renames the file before it empties the journal, so reading in the other order misses nothing.
+  const Journal journal(path);
+  const bool had_journal = journal.exists();
+  const std::string lines = journal.read();
+  LoadedCache loaded = {parse_cache(read_file(path, kMaxCacheBytes), path.string())};
+  // A journal that has changed meanwhile is a writer's at work.
+  loaded.has_foreign_journal = !journal.replay(lines, loaded.cache) && journal.read() == lines;
+  if (warn && loaded.has_foreign_journal) {
+    warn(fmt::format("{} is ignored: it is left from an unfinished tuning, and {} has been replaced since",
+                     journal.path().string(), path.string()));
+  } else if (warn && !loaded.cache.journal_id().empty() && !had_journal && !journal.exists()) {
+    warn(fmt::format(
+        "{} is from an unfinished tuning, whose latest results are missing without {}; tune again for those",
+        path.string(), journal.path().string()));
   }
-}
-
-// False if that cannot be done safely, as after a line that a kill cut short.
-bool append_line(const std::filesystem::path& journal, std::string line) {
-  std::replace(line.begin(), line.end() - 1, '\n', ' ');
-  const int file = open(journal.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (file < 0) return false;
-  char last = '\n';
-  const off_t size = lseek(file, 0, SEEK_END);
-  const bool whole = size == 0 || (pread(file, &last, 1, size - 1) == 1 && last == '\n');
-  const bool appended = whole && write(file, line.data(), line.size()) == std::ssize(line) && fsync(file) == 0;
-  close(file);
-  return appended;
+  return loaded;
 }
 
 // The caller holds the lock. An empty file, as mktemp leaves, has nothing to lose.
-Cache load_for_update(const std::filesystem::path& path) {
+Cache load_for_update(const std::filesystem::path& path, const CacheWarning& warn) {
+  const Journal journal(path);
   if (file_bytes(path) == 0) {
-    std::error_code missing;
-    if (std::filesystem::exists(path, missing) && file_bytes(journal_path(path)) > 0) {
+    if (journal.bytes() == 0) return {};
+    if (std::filesystem::exists(path)) {
       bad_input("{} is empty, but {} holds results for it. Restore the cache, or delete it to start afresh",
-                path.string(), journal_path(path).string());
+                path.string(), journal.path().string());
     }
-    std::filesystem::remove(journal_path(path), missing);  // the user deleted the cache that it belonged to
+    journal.set_aside();  // the user deleted or moved the cache that it belonged to
     return {};
   }
   try {
-    return load_cache(path);
+    LoadedCache loaded = load_with_journal(path, warn);
+    if (loaded.has_foreign_journal) journal.set_aside();
+    return std::move(loaded.cache);
   } catch (const Error& error) {
     fail(error.kind(), "{}. It was left as it is: repair it, move it away or write to another file", error.what());
   }
 }
 
-void replace_cache(const std::filesystem::path& path, const Cache& cache) {
+// With an id, the file gets an empty journal; without, none.
+void replace_cache(const std::filesystem::path& path, Cache& cache, const std::string& journal_id = {}) {
+  cache.journal_id() = journal_id;
   write_file_atomically(path, cache_text(cache));
-  std::error_code missing;
-  std::filesystem::remove(journal_path(path), missing);
+  journal_id.empty() ? Journal(path).remove() : Journal(path).start();
+}
+
+// The id is among the first members, so this need not read the file.
+bool starts_with_id(const std::filesystem::path& path, const std::string& journal_id) {
+  std::string start(128, '\0');
+  std::ifstream(path).read(start.data(), std::ssize(start));
+  return !journal_id.empty() && start.find(journal_id) != std::string::npos;
 }
 
 // Later than all that the new entry competes with, even if a clock elsewhere ran ahead.
@@ -93,32 +99,33 @@ bool adds_nothing(const CachedProblem& result, const CachedProblem* known) {
 
 }  // namespace
 
-Cache load_cache(const std::filesystem::path& path) {
-  // A writer renames the file before it removes the journal, so reading in the other order misses nothing.
-  const std::filesystem::path journal = journal_path(path);
-  const std::string lines = read_journal(journal);
-  Cache cache = parse_cache(read_file(path, kMaxCacheBytes), path.string());
-  int64_t number = 0;
-  for (size_t start = 0, end = 0; (end = lines.find('\n', start)) != std::string::npos; start = end + 1) {
-    const std::string source = fmt::format("{}, line {},", journal.string(), ++number);
-    cache.merge(parse_cache(std::string_view(lines).substr(start, end - start), source));
-  }
-  return cache;
+Cache load_cache(const std::filesystem::path& path, const CacheWarning& warn) {
+  return load_with_journal(path, warn).cache;
 }
 
-Cache edit_cache(const std::filesystem::path& path, const std::function<void(Cache&)>& edit) {
+Cache edit_cache(const std::filesystem::path& path, const std::function<void(Cache&)>& edit, const CacheWarning& warn) {
   const FileLock lock = lock_for_update(path);
-  Cache cache = load_for_update(path);
+  Cache cache = load_for_update(path, warn);
   edit(cache);
   replace_cache(path, cache);
   return cache;
 }
 
-CacheWriter::CacheWriter(std::filesystem::path path) : path_(std::move(path)) {
+CacheWriter::CacheWriter(std::filesystem::path path, CacheWarning warn)
+    : path_(std::move(path)), warn_(std::move(warn)) {
   const FileLock lock = lock_for_update(path_);
   remove_unfinished_writes(path_);
-  cache_ = load_for_update(path_);
+  cache_ = load_for_update(path_, warn_);
   if (file_bytes(path_) == 0) replace_cache(path_, cache_);
+}
+
+// A writer's first save never appends, so that no copy of the file from before its work has the journal's id.
+bool CacheWriter::append_to_journal(Cache& results) {
+  const Journal journal(path_);
+  if (journal_id_.empty() || journal.bytes() >= file_bytes(path_)) return false;
+  if (!starts_with_id(path_, journal_id_)) journal_id_ = load_for_update(path_, warn_).journal_id();
+  results.journal_id() = journal_id_;
+  return !journal_id_.empty() && journal.append(results);
 }
 
 void CacheWriter::save(CachedProblem result) {
@@ -130,16 +137,15 @@ void CacheWriter::save(CachedProblem result) {
   cache_.merge(std::move(result));
 
   const FileLock lock = lock_for_update(path_);
-  const int64_t bytes = file_bytes(path_);
-  const std::filesystem::path journal = journal_path(path_);
-  if (bytes > kAlwaysRewrittenBytes && file_bytes(journal) < bytes && append_line(journal, cache_text(added))) return;
-  Cache current = load_for_update(path_);
+  if (append_to_journal(added)) return;
+  Cache current = load_for_update(path_, {});
   current.merge(std::move(added));
-  replace_cache(path_, current);
+  journal_id_ = file_bytes(path_) > kAlwaysRewrittenBytes ? Journal::new_id() : "";
+  replace_cache(path_, current, journal_id_);
 }
 
 void CacheWriter::finish() {
-  if (file_bytes(journal_path(path_)) > 0) edit_cache(path_, [](Cache& /*cache*/) {});
+  if (Journal(path_).exists() || starts_with_id(path_, cache_.journal_id())) edit_cache(path_, [](Cache& /*cache*/) {});
 }
 
 }  // namespace gs

@@ -204,6 +204,7 @@ Cache parse_cache(std::string_view text, std::string_view source) {
     in.text("format");
     in.integer("version", 1);
     in.require_list("problems");
+    cache.journal_id() = in.optional_text("journal");
     for (TacticRule& ban : in.list("bans", read_rule)) cache.ban_everywhere(std::move(ban));
     cache.unknown() = in.unknown();
     return cache;

@@ -4,89 +4,119 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <ctime>
+#include <nlohmann/json.hpp>
 
-#include "runtime/cache/object_text.h"
+#include "runtime/base/json.h"
 
 namespace gs {
 namespace {
 
 // Six digits are more than any clock gives.
-std::string time_text(double time_us) {
-  return fmt::format("{:.6g}", std::isfinite(time_us) && time_us > 0 ? std::min(time_us, 1e300) : 0.0);
+double stored_time(double time_us) {
+  if (!std::isfinite(time_us) || time_us <= 0) return 0;
+  const std::string digits = fmt::format("{:.6g}", std::min(time_us, 1e300));
+  std::from_chars(digits.data(), digits.data() + digits.size(), time_us);
+  return time_us;
 }
 
-void add_unless_empty(ObjectText& object, std::string_view name, const std::string& text) {
-  if (!text.empty()) object.add(name, text);
+void set_unless_empty(Json& object, const char* name, const std::string& text) {
+  if (!text.empty()) object[name] = text;
 }
 
-std::string rejection_text(const CachedRejection& rejection) {
-  ObjectText object;
-  object.add("cause", rejection.cause).add("count", rejection.count);
-  add_unless_empty(object, "example", rejection.example);
-  return object.add(rejection.unknown).text();
+template <class Items, class ToJson>
+Json json_list(const Items& items, ToJson to_json) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(to_json(item));
+  return list;
 }
 
-std::string failure_text(const CachedFailure& failure) {
-  ObjectText object;
-  object.add("tactic", failure.tactic).add("cause", failure.cause);
-  add_unless_empty(object, "reason", failure.reason);
-  return object.add(failure.unknown).text();
+template <class Items, class ToJson>
+void set_unless_empty(Json& object, const char* name, const Items& items, ToJson to_json) {
+  if (!items.empty()) object[name] = json_list(items, to_json);
 }
 
-std::string use_text(const ProblemUse& use) {
-  ObjectText object;
-  add_unless_empty(object, "model", use.model);
-  add_unless_empty(object, "name", use.name);
-  if (use.count != 1) object.add("count", use.count);
-  return object.add(use.unknown).text();
+Json with_unknown(Json object, const UnknownMembers& members) {
+  for (const auto& [name, text] : members) object[name] = Json::parse(text);
+  return object;
 }
 
-std::string rule_text(const TacticRule& rule) {
-  ObjectText object;
-  object.add("tactic", rule.tactic);
-  if (rule.bucket.m_min != Bucket().m_min) object.add("m_min", rule.bucket.m_min);
-  if (rule.bucket.m_max != Bucket().m_max) object.add("m_max", rule.bucket.m_max);
-  return object.add(rule.unknown).text();
+Json rejection_json(const CachedRejection& rejection) {
+  Json object = {{"cause", rejection.cause}, {"count", rejection.count}};
+  set_unless_empty(object, "example", rejection.example);
+  return with_unknown(std::move(object), rejection.unknown);
 }
 
-std::string entry_text(const CacheEntry& entry) {
-  ObjectText object;
-  object.add("m_min", entry.bucket.m_min).add("m_max", entry.bucket.m_max).add("tactic", entry.tactic);
-  object.add("backend", entry.backend).add("fingerprint", entry.fingerprint);
-  object.add_json("time_us", time_text(entry.time_us)).add_json("isolated_us", time_text(entry.isolated_us));
-  object.add_json("floor_us", time_text(entry.floor_us));
-  if (entry.cublaslt_us) object.add_json("cublaslt_us", time_text(*entry.cublaslt_us));
-  object.add("candidates", entry.candidates);
-  add_unless_empty(object, "search", entry.search);
-  object.add("tuned_at", utc_text(entry.tuned_at));
-  if (!entry.rejections.empty()) object.add_json("rejections", list_text(entry.rejections, rejection_text));
-  if (!entry.failures.empty()) object.add_json("failures", list_text(entry.failures, failure_text));
-  return object.add(entry.unknown).text();
+Json failure_json(const CachedFailure& failure) {
+  Json object = {{"tactic", failure.tactic}, {"cause", failure.cause}};
+  set_unless_empty(object, "reason", failure.reason);
+  return with_unknown(std::move(object), failure.unknown);
 }
 
-std::string cached_problem_text(const CachedProblem* problem) {
-  constexpr int kIndent = 3;
-  ObjectText object;
-  object.add("device", problem->key.device).add("sm_count", problem->key.sm_count).add(problem->unknown);
-  object.new_line(kIndent).add_json("key", ObjectText().add(problem->key.problem).text());
-  object.new_line(kIndent).add_json("problem", ObjectText().add(problem->fields).text());
-  if (!problem->uses.empty()) object.new_line(kIndent).add_json("uses", list_text(problem->uses, use_text));
-  if (!problem->pins.empty()) object.new_line(kIndent).add_json("pins", list_text(problem->pins, rule_text));
-  if (!problem->bans.empty()) object.new_line(kIndent).add_json("bans", list_text(problem->bans, rule_text));
-  return object.new_line(kIndent).add_json("entries", list_text(problem->entries, entry_text, kIndent + 2)).text();
+Json use_json(const ProblemUse& use) {
+  Json object = Json::object();
+  set_unless_empty(object, "model", use.model);
+  set_unless_empty(object, "name", use.name);
+  if (use.count != 1) object["count"] = use.count;
+  return with_unknown(std::move(object), use.unknown);
+}
+
+Json rule_json(const TacticRule& rule) {
+  Json object = {{"tactic", rule.tactic}};
+  if (rule.bucket.m_min != Bucket().m_min) object["m_min"] = rule.bucket.m_min;
+  if (rule.bucket.m_max != Bucket().m_max) object["m_max"] = rule.bucket.m_max;
+  return with_unknown(std::move(object), rule.unknown);
+}
+
+Json entry_json(const CacheEntry& entry) {
+  Json object;
+  object["m_min"] = entry.bucket.m_min;
+  object["m_max"] = entry.bucket.m_max;
+  object["tactic"] = entry.tactic;
+  object["backend"] = entry.backend;
+  object["fingerprint"] = entry.fingerprint;
+  object["time_us"] = stored_time(entry.time_us);
+  object["isolated_us"] = stored_time(entry.isolated_us);
+  object["floor_us"] = stored_time(entry.floor_us);
+  if (entry.cublaslt_us) object["cublaslt_us"] = stored_time(*entry.cublaslt_us);
+  object["candidates"] = entry.candidates;
+  set_unless_empty(object, "search", entry.search);
+  object["tuned_at"] = utc_text(entry.tuned_at);
+  set_unless_empty(object, "rejections", entry.rejections, rejection_json);
+  set_unless_empty(object, "failures", entry.failures, failure_json);
+  return with_unknown(std::move(object), entry.unknown);
+}
+
+Json cached_problem_json(const CachedProblem* problem) {
+  Json object = with_unknown({{"device", problem->key.device}, {"sm_count", problem->key.sm_count}}, problem->unknown);
+  object["key"] = json_from_fields(problem->key.problem);
+  object["problem"] = json_from_fields(problem->fields);
+  set_unless_empty(object, "uses", problem->uses, use_json);
+  set_unless_empty(object, "pins", problem->pins, rule_json);
+  set_unless_empty(object, "bans", problem->bans, rule_json);
+  object["entries"] = json_list(problem->entries, entry_json);
+  return object;
+}
+
+Json cache_json(const Cache& cache) {
+  Json object = {{"format", kCacheFormat}, {"version", kCacheVersion}};
+  set_unless_empty(object, "journal", cache.journal_id());
+  object = with_unknown(std::move(object), cache.unknown());
+  set_unless_empty(object, "bans", cache.bans(), rule_json);
+  object["problems"] = json_list(cache.problems(), cached_problem_json);
+  return object;
 }
 
 }  // namespace
 
 std::string cache_text(const Cache& cache) {
-  ObjectText object;
-  object.add("format", std::string(kCacheFormat)).add("version", kCacheVersion).add(cache.unknown());
-  if (!cache.bans().empty()) object.new_line(1).add_json("bans", list_text(cache.bans(), rule_text));
-  object.new_line(1).add_json("problems", list_text(cache.problems(), cached_problem_text, 2));
-  return object.text() + "\n";
+  constexpr int kLevelOfEntries = 4;
+  return json_rows_text(cache_json(cache), kLevelOfEntries);
 }
+
+std::string cache_line(const Cache& cache) { return json_text(cache_json(cache)) + '\n'; }
 
 std::string utc_text(int64_t seconds_since_1970) {
   constexpr int64_t kEndOfYear9999 = 253402300799;

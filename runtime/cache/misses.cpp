@@ -9,7 +9,6 @@
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
 #include "runtime/cache/cache.h"
-#include "runtime/cache/object_text.h"
 #include "runtime/cache/shared_file.h"
 
 namespace gs {
@@ -54,11 +53,6 @@ MissedProblems read_misses(const std::filesystem::path& path) {
   bad_input("{} is not a file of misses of version {}; it was left as it is", path.string(), kMissesVersion);
 }
 
-std::string missed_problem_text(const MissedProblems::value_type& item) {
-  const std::string m = list_text(item.second.m, [](int64_t count) { return std::to_string(count); });
-  return ObjectText().add(item.second.fields).add_json("m", m).text();
-}
-
 }  // namespace
 
 int64_t folded_m(int64_t m) {
@@ -73,10 +67,10 @@ void record_misses(const std::filesystem::path& path, std::span<const Miss> miss
   bool added = false;
   for (const Miss& miss : misses) added |= add_miss(missed, miss);
   if (!added) return;
-  ObjectText document;
-  document.add("format", std::string(kMissesFormat)).add("version", kMissesVersion);
-  document.add_json("problems", list_text(missed, missed_problem_text, 2));
-  write_file_atomically(path, document.text() + "\n");
+  Json problems = Json::array();
+  for (const auto& [key, problem] : missed) problems.emplace_back(json_from_fields(problem.fields))["m"] = problem.m;
+  const Json document = {{"format", kMissesFormat}, {"version", kMissesVersion}, {"problems", std::move(problems)}};
+  write_file_atomically(path, json_rows_text(document));
 }
 
 }  // namespace gs

@@ -39,29 +39,42 @@ std::vector<size_t> runnable_kernels(const Registry& registry, const DeviceDescr
 std::optional<std::string> bring_up_to_date(Kernel& kernel) {
   for (KernelVariant& variant : kernel.variants) {
     const auto [checked, family] = check_variant(kernel, variant);
-    if (!checked.faults.empty()) return describe_faults(checked.faults);
+    if (!checked.faults.empty()) return describe_faults({checked.faults.front()});
     kernel.knobs = knobs_of_stage(*family, checked.knobs, KnobStage::kCompile);
     variant.launch_knobs = knobs_of_stage(*family, checked.knobs, KnobStage::kLaunch);
   }
   return std::nullopt;
 }
 
-std::vector<CatalogPick> pick_users_kernels(const Registry& registry, const DeviceDescription& device,
-                                            std::vector<std::string>& warnings) {
+struct UsersKernels {
   std::vector<CatalogPick> picks;
+  size_t outdated = 0;
+  std::string first_fault;
+};
+
+UsersKernels pick_users_kernels(const Registry& registry, const DeviceDescription& device) {
+  UsersKernels found;
   for (const size_t index : runnable_kernels(registry, device)) {
     Kernel kernel = registry.kernels()[index];
     if (const auto fault = bring_up_to_date(kernel)) {
-      warnings.push_back(fmt::format("{}: {} is left out: {}", registry.source(), kernel.name, *fault));
+      if (found.outdated++ == 0) found.first_fault = fmt::format("{}: {}", kernel.name, *fault);
     } else {
-      picks.push_back({std::move(kernel), &registry, index});
+      found.picks.push_back({std::move(kernel), &registry, index});
     }
   }
-  if (picks.empty() && !device.is_host()) {
-    warnings.push_back(
-        fmt::format("{} has no kernel for {} (sm_{})", registry.source(), device.name, device.compute_capability));
+  return found;
+}
+
+std::optional<std::string> registry_warning(const Registry& registry, const UsersKernels& found,
+                                            const DeviceDescription& device) {
+  if (found.outdated > 0) {
+    return fmt::format(
+        "{} is from another release, so built-in kernels stand in for {} of its {} until gemmsmith-gen rebuilds it "
+        "({})",
+        registry.source(), found.outdated, found.outdated + found.picks.size(), found.first_fault);
   }
-  return picks;
+  if (!found.picks.empty() || device.is_host()) return std::nullopt;
+  return fmt::format("{} has no kernel for {} (sm_{})", registry.source(), device.name, device.compute_capability);
 }
 
 void add_builtin_kernels(std::vector<CatalogPick>& picks, const DeviceDescription& device, bool support_only) {
@@ -69,9 +82,12 @@ void add_builtin_kernels(std::vector<CatalogPick>& picks, const DeviceDescriptio
   const auto users_count = std::ssize(picks);
   for (const size_t index : runnable_kernels(registry, device)) {
     const Kernel& kernel = registry.kernels()[index];
-    const auto same_family = [&](const CatalogPick& pick) { return pick.kernel.family == kernel.family; };
-    if (support_only && !find_family(kernel.family)->is_support) continue;
-    if (std::none_of(picks.begin(), picks.begin() + users_count, same_family))
+    const bool is_support = find_family(kernel.family)->is_support;
+    const auto replaces_it = [&](const CatalogPick& pick) {
+      return is_support ? pick.kernel.family == kernel.family : pick.kernel.name == kernel.name;
+    };
+    if (support_only && !is_support) continue;
+    if (std::none_of(picks.begin(), picks.begin() + users_count, replaces_it))
       picks.push_back({kernel, &registry, index});
   }
 }
@@ -88,11 +104,16 @@ struct Catalog::State {
 Catalog::Catalog(const DeviceDescription& device, const std::optional<std::filesystem::path>& registry)
     : state_(std::make_unique<State>()) {
   std::vector<CatalogPick> picks;
+  bool replaces_builtin = false;
   if (registry) {
     state_->users_registry = Registry::read(*registry);
-    picks = pick_users_kernels(*state_->users_registry, device, state_->warnings);
+    UsersKernels found = pick_users_kernels(*state_->users_registry, device);
+    if (auto warning = registry_warning(*state_->users_registry, found, device))
+      state_->warnings.push_back(std::move(*warning));
+    picks = std::move(found.picks);
+    replaces_builtin = found.outdated == 0;
   }
-  if (!device.is_host()) add_builtin_kernels(picks, device, /*support_only=*/registry.has_value());
+  if (!device.is_host()) add_builtin_kernels(picks, device, /*support_only=*/replaces_builtin);
   std::stable_sort(picks.begin(), picks.end(),
                    [](const CatalogPick& a, const CatalogPick& b) { return a.kernel.family < b.kernel.family; });
   for (CatalogPick& pick : picks) {

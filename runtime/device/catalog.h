@@ -15,6 +15,7 @@
 namespace gs {
 
 // The kernels that one device can run: those of a user's registry or the built-in one, plus built-in support kernels.
+// Where kernels of a user's registry are too old to launch, all built-in ones join the rest of it.
 class Catalog {
  public:
   Catalog(const DeviceDescription& device, const std::optional<std::filesystem::path>& registry);
@@ -32,7 +33,7 @@ class Catalog {
   // Decompressed, and checked against the kernel's hash.
   std::vector<std::byte> cubin(const Kernel& kernel) const;
 
-  // Why kernels of the registry were left out, for the log: another argument version, an unknown family.
+  // At most one: the user's registry is from another release, or has nothing for this device.
   const std::vector<std::string>& warnings() const;
 
  private:

@@ -89,7 +89,9 @@ void CudaDevice::check_stream(Stream stream) const {
   if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return;
   CUcontext owner = nullptr;
   CUgreenCtx partition = nullptr;
-  api_.check(api_.cuStreamGetCtx_v2(cuda_stream(stream), &owner, &partition), "checking the stream");
+  api_.check(api_.stream_contexts != nullptr ? api_.stream_contexts(cuda_stream(stream), &owner, &partition)
+                                             : api_.cuStreamGetCtx(cuda_stream(stream), &owner),
+             "checking the stream");
   // A green context is a part of another one, and may run its kernels.
   if (owner != context_->handle && partition == nullptr) {
     bad_input(

@@ -6,11 +6,15 @@
 namespace gs {
 namespace {
 
+// A driver may be newer than the headers, which name these from CUDA 12.8 on.
+constexpr int kErrorContained = 226;
+constexpr int kErrorTensorMemoryLeak = 721;
+
 bool is_sticky(CUresult result) {
   switch (static_cast<int>(result)) {
     case CUDA_ERROR_ECC_UNCORRECTABLE:
     case CUDA_ERROR_NVLINK_UNCORRECTABLE:
-    case CUDA_ERROR_CONTAINED:
+    case kErrorContained:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_LAUNCH_TIMEOUT:
     case CUDA_ERROR_ASSERT:
@@ -20,7 +24,7 @@ bool is_sticky(CUresult result) {
     case CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case CUDA_ERROR_INVALID_PC:
     case CUDA_ERROR_LAUNCH_FAILED:
-    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case kErrorTensorMemoryLeak:
     case CUDA_ERROR_MPS_CLIENT_TERMINATED:
     case CUDA_ERROR_EXTERNAL_DEVICE: return true;
     default: return false;
@@ -33,6 +37,7 @@ Driver open_driver() {
 #define GS_BIND(function) library.bind(api.function, GS_SYMBOL(function));
   GS_DRIVER_FUNCTIONS(GS_BIND)
 #undef GS_BIND
+  library.bind_if_present(api.stream_contexts, "cuStreamGetCtx_v2");
 
   int version = 0;
   api.check(api.cuDriverGetVersion(&version), "reading the driver's version");

@@ -52,7 +52,7 @@ namespace gs {
   X(cuOccupancyMaxActiveClusters)                \
   X(cuStreamCreate)                              \
   X(cuStreamDestroy)                             \
-  X(cuStreamGetCtx_v2)                           \
+  X(cuStreamGetCtx)                              \
   X(cuStreamQuery)                               \
   X(cuStreamSynchronize)                         \
   X(cuStreamWaitEvent)                           \
@@ -75,6 +75,9 @@ struct Driver {
 #define GS_DRIVER_MEMBER(function) decltype(&::function) function = nullptr;
   GS_DRIVER_FUNCTIONS(GS_DRIVER_MEMBER)
 #undef GS_DRIVER_MEMBER
+
+  // cuStreamGetCtx_v2, which also takes a green context's stream. Null in a driver for CUDA 12.4.
+  CUresult (*stream_contexts)(CUstream, CUcontext*, CUgreenCtx*) = nullptr;
 
   // Throws unless `result` is success: device lost for a sticky error, otherwise a system error. `doing` completes
   // "CUDA failed while ...".

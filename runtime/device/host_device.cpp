@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "runtime/base/error.h"
+#include "runtime/base/fork.h"
 
 namespace gs {
 namespace {
@@ -18,6 +19,18 @@ namespace {
 int usable_cores(int online) {
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::clamp(CPU_COUNT(&allowed), 1, online) : online;
+}
+
+// One for all of a process's host devices, and for as long as it has any.
+std::shared_ptr<ThreadPool> shared_pool(int helpers) {
+  static std::weak_ptr<ThreadPool> shared;
+  static pid_t owner = 0;
+  const std::lock_guard lock(fork_safe_mutex());
+  std::shared_ptr<ThreadPool> pool = owner == getpid() ? shared.lock() : nullptr;
+  if (!pool) pool = std::make_shared<ThreadPool>(helpers);
+  shared = pool;
+  owner = getpid();
+  return pool;
 }
 
 [[noreturn]] void refuse_kernel_on_host(const Kernel& kernel) {
@@ -42,7 +55,7 @@ DeviceDescription describe_host() {
 HostDevice::HostDevice(const DeviceRequest& request)
     : description_(with_limits(describe_host(), request.limits)),
       catalog_(description_, request.registry),
-      pool_(usable_cores(description_.sm_count) - 1) {}
+      pool_(shared_pool(usable_cores(description_.sm_count) - 1)) {}
 
 Memory HostDevice::allocate(int64_t bytes) {
   const Size padded = round_up(Size(bytes == 0 ? 1 : bytes), Plan::kWorkspaceAlignment);

@@ -27,12 +27,12 @@ class HostDevice final : public Device {
  private:
   void launch_bytes(const ApprovedLaunch& approved, const void* args, size_t bytes, Queue queue) override;
   void run_parallel(int64_t count, const void* body, void (*call)(const void*, int64_t)) override {
-    pool_.run(count, body, call);
+    pool_->run(count, body, call);
   }
 
   DeviceDescription description_;
   Catalog catalog_;
-  ThreadPool pool_;
+  std::shared_ptr<ThreadPool> pool_;
 };
 
 }  // namespace gs

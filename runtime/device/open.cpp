@@ -15,7 +15,6 @@ namespace gs {
 namespace {
 
 bool names_gpu(std::string_view name) { return name == "cuda" || name.starts_with("cuda:"); }
-bool names_live_device(std::string_view name) { return name == "host" || names_gpu(name); }
 
 std::optional<int> ordinal_in(std::string_view name) {
   if (name == "cuda") return std::nullopt;
@@ -76,15 +75,6 @@ std::unique_ptr<Device> open_device(const DeviceRequest& request) {
   }
   const std::optional<int> ordinal = ordinal_in(request.name);
   return std::make_unique<CudaDevice>(driver_for(request.name), ordinal, request);
-}
-
-ResolvedDevice::ResolvedDevice(const DeviceRequest& request) {
-  if (names_live_device(request.name)) {
-    live_ = open_device(request);
-  } else {
-    described_ = describe_device(request);
-    described_catalog_ = std::make_unique<Catalog>(described_, request.registry);
-  }
 }
 
 }  // namespace gs

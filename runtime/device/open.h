@@ -30,18 +30,18 @@ int cuda_device_count();
 // Throws bad input for a described or unknown device, and a system error, with the cause, where there is no such GPU.
 std::unique_ptr<Device> open_device(const DeviceRequest& request);
 
-// A live or a described device: enough to plan for.
+// Enough of any device to plan for it. Creates no context.
 class ResolvedDevice {
  public:
-  explicit ResolvedDevice(const DeviceRequest& request);
+  explicit ResolvedDevice(const DeviceRequest& request)
+      : description_(describe_device(request)), catalog_(description_, request.registry) {}
 
-  const DeviceDescription& description() const { return live_ ? live_->description() : described_; }
-  const Catalog& catalog() const { return live_ ? live_->catalog() : *described_catalog_; }
+  const DeviceDescription& description() const { return description_; }
+  const Catalog& catalog() const { return catalog_; }
 
  private:
-  std::unique_ptr<Device> live_;
-  DeviceDescription described_;
-  std::unique_ptr<Catalog> described_catalog_;
+  DeviceDescription description_;
+  Catalog catalog_;
 };
 
 }  // namespace gs

@@ -1,6 +1,7 @@
 #include "runtime/device/shared_library.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <utility>
 
@@ -8,7 +9,7 @@
 
 namespace gs {
 
-SharedLibrary::SharedLibrary(std::string what, std::initializer_list<std::string> paths) : what_(std::move(what)) {
+SharedLibrary::SharedLibrary(std::string what, const std::vector<std::string>& paths) : what_(std::move(what)) {
   std::string first_cause;
   for (const std::string& path : paths) {
     handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -16,6 +17,11 @@ SharedLibrary::SharedLibrary(std::string what, std::initializer_list<std::string
     if (first_cause.empty()) first_cause = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
   }
   fail(ErrorKind::kSystem, "{} cannot be loaded ({})", what_, first_cause);
+}
+
+std::string SharedLibrary::path() const {
+  const link_map* loaded = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0 ? loaded->l_name : "";
 }
 
 void* SharedLibrary::find(const char* symbol) const {

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <initializer_list>
+#include <dlfcn.h>
+
 #include <string>
+#include <vector>
 
 namespace gs {
 
@@ -9,11 +11,19 @@ namespace gs {
 class SharedLibrary {
  public:
   // Opens the first of `paths` that loads. Throws a system error, naming `what` and the cause, if none does.
-  SharedLibrary(std::string what, std::initializer_list<std::string> paths);
+  SharedLibrary(std::string what, const std::vector<std::string>& paths);
+
+  std::string path() const;
 
   template <class Function>
   void bind(Function*& function, const char* symbol) const {
     function = reinterpret_cast<Function*>(find(symbol));
+  }
+
+  // Leaves null what this version of the library lacks.
+  template <class Function>
+  void bind_if_present(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(dlsym(handle_, symbol));
   }
 
  private:

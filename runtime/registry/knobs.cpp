@@ -159,7 +159,7 @@ CheckedVariant check_variant(const Kernel& kernel, const KernelVariant& variant)
   Fields settings = kernel.knobs;
   for (const auto& [key, value] : variant.launch_knobs) settings.set(key, value);
   const auto refuse = [&](const std::string& key, const std::string& reason) {
-    return CheckedVariant{{settings, {{key, reason + "; rebuild the registry with this release"}}, {}}, family};
+    return CheckedVariant{{settings, {{key, reason}}, {}}, family};
   };
   if (family == nullptr) return refuse("kernel", fmt::format("there is no family \"{}\"", kernel.family));
   if (architecture == nullptr) return refuse("arch", fmt::format("there is no architecture \"{}\"", kernel.arch));

@@ -55,7 +55,7 @@ class ChainBuilder {
   Chain build(int64_t m_min, int64_t max_m) {
     Ranking ranking = selector_.rank(m_min);
     ranking.range.m_max = std::min(ranking.range.m_max, max_m);
-    if (!ranking.lost_entry.empty()) report_once(GEMMSMITH_LOG_WARNING, ranking.lost_entry);
+    if (!ranking.lost_entry.empty()) report_lost_entry(ranking);
 
     std::string lost_first;  // why the tactic that should have served cannot be loaded
     while (true) {
@@ -74,6 +74,7 @@ class ChainBuilder {
     Chain chain;
     chain.range = ranking.range;
     chain.has_entry = ranking.cached != nullptr;
+    chain.has_stale_entry = ranking.is_stale;
     std::set<const Tactic*> kept;
     for (const int64_t m : std::set{ranking.range.m_min, ranking.range.m_max}) {
       const std::vector<const Tactic*> tactics = worth_loading(ranking, m, runner_.device().description());
@@ -118,6 +119,18 @@ class ChainBuilder {
       }
     }
     return {};
+  }
+
+  // An upgrade makes most entries stale at once, so the first stands for all of a runner's.
+  void report_lost_entry(const Ranking& ranking) {
+    if (!ranking.is_stale) {
+      report_once(GEMMSMITH_LOG_WARNING, ranking.lost_entry);
+    } else if (loading_ == Loading::kLoad && runner_.reported_causes("the cache").is_new("stale entries")) {
+      report_once(GEMMSMITH_LOG_WARNING,
+                  ranking.lost_entry + "; `gemmsmith tune --revalidate` renews all stale entries");
+    } else {
+      report_once(GEMMSMITH_LOG_INFO, ranking.lost_entry);
+    }
   }
 
   void report_once(gemmsmith_log_level level, const std::string& message) {

@@ -18,8 +18,9 @@ struct Chain {
   };
 
   MRange range;
-  std::vector<Step> steps;      // in the order of fallback; at least one
-  bool has_entry = false;       // the cache has a usable one
+  std::vector<Step> steps;  // in the order of fallback; at least one
+  bool has_entry = false;   // the cache has a usable one
+  bool has_stale_entry = false;
   int64_t workspace_bytes = 0;  // the most that any step needs
   std::string fallback_reason;  // if one can be foreseen in this range
   const char* fallback_cause = "";

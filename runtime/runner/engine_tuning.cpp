@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <chrono>
+#include <climits>
 #include <cmath>
 #include <deque>
 #include <nlohmann/json.hpp>
@@ -11,6 +13,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
+#include "runtime/device/cublaslt_loader.h"
 #include "runtime/device/cuda_device.h"
 #include "runtime/runner/prepared.h"
 #include "runtime/runner/subprocess.h"
@@ -18,13 +21,25 @@
 namespace gs {
 namespace {
 
-std::filesystem::path installed_program() {
+using PathText = std::array<char, PATH_MAX>;
+
+PathText find_this_library() noexcept {
   Dl_info self = {};
-  dladdr(reinterpret_cast<void*>(&installed_program), &self);
-  const auto folder = std::filesystem::weakly_canonical(self.dli_fname != nullptr ? self.dli_fname : "").parent_path();
+  PathText path = {};
+  if (dladdr(reinterpret_cast<void*>(&find_this_library), &self) == 0 ||
+      realpath(self.dli_fname, path.data()) == nullptr)
+    return {};
+  return path;
+}
+
+// Found as the library loads: its path may be relative to a folder that the process then leaves.
+const PathText kThisLibrary = find_this_library();
+
+std::filesystem::path installed_program() {
+  const auto folder = std::filesystem::path(kThisLibrary.data()).parent_path();
   for (const char* place : {"../bin", ".", "bin", "../../bin"}) {
     const auto program = folder / place / "gemmsmith";
-    if (std::filesystem::is_regular_file(program)) return program.lexically_normal();
+    if (program.is_absolute() && std::filesystem::is_regular_file(program)) return program.lexically_normal();
   }
   fail(ErrorKind::kSystem,
        "the `gemmsmith` program is not installed with the library in {}: give its path as \"program\"",
@@ -41,7 +56,7 @@ std::set<int64_t> bucket_ends(const std::vector<int64_t>& wanted, int64_t max_m)
 std::string prepared_workload(const Runner& runner, const std::vector<int64_t>& m) {
   Json problems = Json::array();
   runner.visit_prepared([&](const Prepared& prepared) {
-    Json problem = json_from_fields(prepared.problem().fields());
+    Json problem = json_from_fields(prepared.fields());
     problem["m"] = bucket_ends(m, prepared.max_m());
     problems.push_back(std::move(problem));
   });
@@ -69,6 +84,20 @@ std::vector<std::string> tune_command(const Runner& runner, const TuneRequest& r
   return command;
 }
 
+// An entry names the version of cuBLASLt that was verified, so the tuner must load the one that will serve.
+std::vector<std::string> tune_environment(const Runner& runner) {
+  const auto library = as_cuda(runner.device()) != nullptr ? cublaslt_path() : std::nullopt;
+  if (!library) return {};
+  return {fmt::format("{}={}", kCublasLtVariable, *library)};
+}
+
+// The tuner keeps to its budget between buckets. This ends one that overruns.
+bool is_overdue(const TuneRequest& request, std::chrono::steady_clock::time_point start) {
+  constexpr double kGraceSeconds = 5;
+  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+  return request.budget_seconds > 0 && spent.count() > request.budget_seconds + kGraceSeconds;
+}
+
 void check_tune_request(const Runner& runner, const TuneRequest& request) {
   if (!runner.settings().cache) bad_input("the runner has no cache to tune into: set \"cache\" in its options");
   if (!std::isfinite(request.budget_seconds) || request.budget_seconds < 0) {
@@ -81,25 +110,41 @@ void check_tune_request(const Runner& runner, const TuneRequest& request) {
 
 }  // namespace
 
-void tune_prepared(Runner& runner, const TuneRequest& request) {
+bool tune_prepared(Runner& runner, const TuneRequest& request) {
   constexpr size_t kLinesInError = 8;
+  constexpr std::string_view kWarning = "warning: ";
+  const auto start = std::chrono::steady_clock::now();
   check_tune_request(runner, request);
   std::deque<std::string> last_lines;
   bool printed_error = false;
   const auto on_line = [&](std::string_view line) {
     const bool is_error = line.starts_with("error:");
     printed_error |= is_error;
-    runner.log(is_error || line.starts_with("warning:") ? GEMMSMITH_LOG_WARNING : GEMMSMITH_LOG_INFO, "{}", line);
+    const bool is_warning = line.starts_with(kWarning);
+    runner.log(is_error || is_warning ? GEMMSMITH_LOG_WARNING : GEMMSMITH_LOG_INFO, "{}",
+               line.substr(is_warning ? kWarning.size() : 0));
     last_lines.emplace_back(line);
     if (last_lines.size() > kLinesInError) last_lines.pop_front();
   };
-  const auto ended = run_program(tune_command(runner, request), prepared_workload(runner, request.m), on_line);
+  const auto asks_to_stop = [&] { return request.should_stop && request.should_stop(); };
+  bool stopped = false;
+  bool overran = false;
+  const auto should_stop = [&] {
+    stopped = asks_to_stop();
+    overran = is_overdue(request, start);
+    return stopped || overran;
+  };
+  const auto ended = run_subprocess({tune_command(runner, request), tune_environment(runner),
+                                     prepared_workload(runner, request.m), on_line, should_stop});
   const int status = ended.value_or(printed_error ? 1 : 0);
   runner.reload_cache();
-  if (status != 0) {
+  // A terminal's Ctrl-C reaches the tuner too, which may end before the caller is asked.
+  if (stopped || (status != 0 && asks_to_stop())) return false;
+  if (status != 0 && (!overran || printed_error)) {
     fail(status == 2 ? ErrorKind::kBadInput : ErrorKind::kSystem, "`gemmsmith tune` ended with status {}:\n{}", status,
          fmt::join(last_lines, "\n"));
   }
+  return true;
 }
 
 }  // namespace gs

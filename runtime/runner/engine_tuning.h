@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -16,8 +17,10 @@ struct TuneRequest {
   std::vector<int64_t> m = {};
   double budget_seconds = 0;
   std::optional<std::filesystem::path> program = {};
+  std::function<bool()> should_stop = {};
 };
 
-void tune_prepared(Runner& runner, const TuneRequest& request);
+// False if `should_stop` ended it.
+bool tune_prepared(Runner& runner, const TuneRequest& request);
 
 }  // namespace gs

@@ -37,7 +37,8 @@ struct Prepared::State {
         cache(owner.cache()),
         selector(problem, owner.target(), {cache.get(), owner.settings().backend}),
         chains(build_chains(owner, problem, selector, max_m, Loading::kLoad)),
-        missed(chains.size()) {}
+        missed(chains.size()),
+        reported(owner.reported_causes(name)) {}
 
   size_t chain_index(int64_t m) const {
     const auto below = [m](const Chain& chain) { return chain.range.m_max < m; };
@@ -52,7 +53,9 @@ struct Prepared::State {
   void count_miss(size_t index, int64_t m) {
     runner.counters().misses.fetch_add(1, std::memory_order_relaxed);
     if (missed[index].load(std::memory_order_relaxed) || missed[index].exchange(true)) return;
-    runner.log(cache ? GEMMSMITH_LOG_WARNING : GEMMSMITH_LOG_INFO, "{} is not tuned for M={}", name, m);
+    // One warning for a problem, and none where a stale entry or an unread cache has had its own.
+    const bool warns = cache && !chains[index].has_stale_entry && reported.is_new("a miss");
+    runner.log(warns ? GEMMSMITH_LOG_WARNING : GEMMSMITH_LOG_INFO, "{} is not tuned for M={}", name, m);
   }
 
   void step_down(const Chain& chain, const Tactic& tactic, const FallbackReason& fallback, int64_t m) {
@@ -115,12 +118,13 @@ struct Prepared::State {
   Selector selector;  // owns the tactics
   std::vector<Chain> chains;
   std::vector<std::atomic<bool>> missed;  // beside the chains
-  ReportedCauses reported;
+  ReportedCauses& reported;
 };
 
 Prepared::Prepared(std::shared_ptr<Runner> runner, std::unique_ptr<Problem> problem, int64_t max_m)
     : runner_(std::move(runner)),
       problem_(std::move(problem)),
+      fields_(problem_->fields()),
       max_m_(max_m),
       state_(std::make_unique<State>(*runner_, *problem_, max_m)) {
   runner_->attach(*this);

@@ -31,6 +31,7 @@ class Prepared {
   Prepared& operator=(const Prepared&) = delete;
 
   const Problem& problem() const { return *problem_; }
+  const Fields& fields() const { return fields_; }  // the problem's, in a copy that can still be read at exit
   Device& device() const;
   int64_t max_m() const { return max_m_; }
 
@@ -57,6 +58,7 @@ class Prepared {
 
   std::shared_ptr<Runner> runner_;
   std::unique_ptr<Problem> problem_;
+  Fields fields_;
   int64_t max_m_;
   std::unique_ptr<State> state_;
 };

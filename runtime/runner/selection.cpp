@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <tuple>
 
 #include "runtime/base/error.h"
@@ -19,28 +20,22 @@ bool sizes_fit(const Problem& problem, int64_t m) {
   }
 }
 
-// One example of each cause, those of the gate first: their planners were willing.
-std::string summarise_refusals(std::vector<const PlannedTactic*> refused) {
-  constexpr size_t kMostCauses = 4;
-  std::stable_partition(refused.begin(), refused.end(),
-                        [](const PlannedTactic* c) { return !c->plan.launches().empty(); });
-  std::vector<std::string_view> causes;
-  std::string text;
-  for (const PlannedTactic* candidate : refused) {
-    const std::string_view cause = candidate->verdict.cause();
-    if (std::find(causes.begin(), causes.end(), cause) != causes.end()) continue;
-    if (causes.size() == kMostCauses) return text + "; `gemmsmith explain` lists the rest";
-    text += fmt::format("{}{}: {}", causes.empty() ? "" : "; ", candidate->tactic->name(), candidate->verdict.reason());
-    causes.push_back(cause);
-  }
-  return text;
+// The cause that matters: the gate's before a planner's, since that tactic was otherwise fit, and then the commonest.
+std::string main_refusal(const std::vector<const PlannedTactic*>& refused) {
+  std::map<std::string_view, int> counts;
+  for (const PlannedTactic* planned : refused) ++counts[planned->verdict.cause()];
+  const auto weight = [&](const PlannedTactic* planned) {
+    return std::pair(!planned->plan.launches().empty(), counts.at(planned->verdict.cause()));
+  };
+  const PlannedTactic& main = **std::ranges::max_element(refused, {}, weight);
+  return fmt::format("{}: {}", main.tactic->name(), main.verdict.reason());
 }
 
 std::string explain_fallback(const Selection& selection, const Ranking& ranking) {
   std::vector<const PlannedTactic*> refused;
   for (const PlannedTactic& candidate : selection.rejected) {
     if (!selection.chain.empty() && candidate.tactic == ranking.cached) {
-      return "the cached tactic was refused (" + summarise_refusals({&candidate}) + ")";
+      return "the cached tactic was refused (" + main_refusal({&candidate}) + ")";
     }
     if (selection.chain.empty() || candidate.tactic->tier() < selection.chain.front().tactic->tier()) {
       refused.push_back(&candidate);
@@ -49,7 +44,7 @@ std::string explain_fallback(const Selection& selection, const Ranking& ranking)
   if (selection.chain.empty() && refused.empty()) return "the allowed backends have no tactic for it on this device";
   if (refused.empty()) return "there is no faster kind of kernel for these formats on this device";
   return fmt::format("every {}tactic was refused ({})", selection.chain.empty() ? "" : "faster ",
-                     summarise_refusals(std::move(refused)));
+                     main_refusal(refused));
 }
 
 }  // namespace
@@ -141,6 +136,7 @@ void Selector::apply_cache(Ranking& ranking, int64_t m) {
     if (tactic != nullptr && tactic->fingerprint() == entry->fingerprint) {
       ranking.cached = tactic;
     } else {
+      ranking.is_stale |= ranking.lost_entry.empty();
       lose(fmt::format("the cache entry is stale: {} {}", entry->tactic,
                        tactic == nullptr ? "no longer exists" : "has changed since it was verified"));
     }

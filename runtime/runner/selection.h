@@ -46,6 +46,7 @@ struct Ranking {
   MRange range;
   Tactic* cached = nullptr;    // first in `order`
   std::string lost_entry;      // why an entry that covers this range cannot be used, if so
+  bool is_stale = false;       // that reason is a tactic that has changed or gone, and not a pin
   std::vector<Tactic*> order;  // without banned tactics
   std::vector<Tactic*> banned;
 };

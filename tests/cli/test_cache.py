@@ -94,7 +94,7 @@ def test_members_of_a_later_release_are_written_back(cache):
 
     cache.edit(extend)
     cache.tune("--m", 32)
-    assert cache.path.read_text().count('"later": {"list":[1,null]}') == 3
+    assert cache.path.read_text().count('"later": {"list": [1, null]}') == 3
 
 
 def test_tuning_removes_what_a_killed_writer_left_and_nothing_else(cache, tmp_path):

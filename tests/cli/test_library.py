@@ -34,6 +34,20 @@ def test_no_cuda_or_third_party_library_is_linked(library):
     assert [name for name in needed if not re.fullmatch(r"ld-.*|lib(c|m|dl|pthread|stdc\+\+|gcc_s|\w+san)", name)] == []
 
 
+def test_no_binary_searches_the_current_folder(gemmsmith, library):
+    binaries = [library, *gemmsmith.path.parent.iterdir()]
+    paths = [re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", output_of("readelf", "-d", binary)) for binary in binaries]
+    entries = [entry for listed in paths for path in listed for entry in path.split(":")]
+    assert entries and [entry for entry in entries if not entry.startswith(("/", "$ORIGIN"))] == []
+
+
+@pytest.mark.parametrize("name", ["gemmsmith", "gemmsmith-gen"])
+def test_a_library_in_the_current_folder_is_not_loaded(program, tmp_path, name):
+    for planted in ("libstdc++.so.6", "libm.so.6", "libgemmsmith.so.0"):
+        (tmp_path / planted).write_text("no library")
+    assert program(name)("--version", cwd=tmp_path).stdout.startswith(name)
+
+
 def test_each_c_header_stands_alone_as_c99(include_dir):
     strict = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wstrict-prototypes", "-Werror")
     headers = sorted(include_dir.glob("gemmsmith/*.h"))

@@ -243,7 +243,7 @@ def test_many_problems_are_explained_in_a_line_each(gemmsmith, tmp_path):
     lines = gemmsmith("explain", work, "--device", "h100").stdout.splitlines()
     even, odd, reason = [line for line in lines if line.startswith(("even", "odd"))]
     assert len(lines) < 10 and "1-4096" in even and "fallback" not in even
-    assert "fallback" in odd and "4095" in reason
+    assert "fallback" in odd and "16-byte alignment" in reason
     assert gemmsmith("explain", work, "--device", "h100", "--verbose").stdout.count("chosen:") == 6
 
 

@@ -11,7 +11,7 @@ namespace gs {
 namespace {
 
 int run_cache_show(const Arguments& arguments) {
-  const Cache cache = load_cache(arguments.text("CACHE").value());
+  const Cache cache = load_cache(arguments.text("CACHE").value(), print_warning);
   const auto print = arguments.has("json") ? print_cache_json : print_cache;
   if (arguments.has("device") || arguments.has("registry")) {
     const SelectedDevice device(read_device_request(arguments, DeviceNeed::kDescription));
@@ -25,9 +25,10 @@ int run_cache_show(const Arguments& arguments) {
 
 int run_cache_merge(const Arguments& arguments) {
   Cache merged;
-  for (const std::string& path : arguments.all("CACHE")) merged.merge(load_cache(path));
+  for (const std::string& path : arguments.all("CACHE")) merged.merge(load_cache(path, print_warning));
   const std::string output = arguments.text("output").value();
-  merged = edit_cache(output, [&](Cache& cache) { cache.merge(std::move(merged)); });
+  merged = edit_cache(
+      output, [&](Cache& cache) { cache.merge(std::move(merged)); }, print_warning);
   if (arguments.has("json")) print_cache_json(merged, nullptr);
   print_note(fmt::format("{} now has {} of {}.", output, counted(merged.entry_count(), "bucket"),
                          counted(merged.problems().size(), "problem")));

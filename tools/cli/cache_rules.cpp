@@ -89,14 +89,17 @@ bool any_rule_overlaps(const std::vector<TacticRule>& rules, const TacticRule& o
 int run_cache_pin(const Arguments& arguments) {
   const TacticRule pin = read_tactic_rule(arguments);
   const std::vector<CachedProblem> problems = ruled_problems(arguments, pin, &CachedProblem::pins);
-  edit_cache(cache_to_add_to(arguments), [&](Cache& cache) {
-    for (const CachedProblem& problem : problems) {
-      const CachedProblem* known = cache.find(problem.key);
-      if (any_rule_overlaps(cache.bans(), pin) || (known != nullptr && any_rule_overlaps(known->bans, pin)))
-        bad_input("{} is banned in this cache; `gemmsmith cache unban` lifts that", pin.tactic);
-      cache.merge(problem);
-    }
-  });
+  edit_cache(
+      cache_to_add_to(arguments),
+      [&](Cache& cache) {
+        for (const CachedProblem& problem : problems) {
+          const CachedProblem* known = cache.find(problem.key);
+          if (any_rule_overlaps(cache.bans(), pin) || (known != nullptr && any_rule_overlaps(known->bans, pin)))
+            bad_input("{} is banned in this cache; `gemmsmith cache unban` lifts that", pin.tactic);
+          cache.merge(problem);
+        }
+      },
+      print_warning);
   print_note(fmt::format("Pinned {} for {} on {} (M: {}). The next `gemmsmith tune` verifies and times it.", pin.tactic,
                          counted(problems.size(), "problem"), problems.front().key.device, bucket_text(pin.bucket)));
   return kExitSuccess;
@@ -117,10 +120,13 @@ int run_cache_ban(const Arguments& arguments) {
   const TacticRule ban = read_tactic_rule(arguments);
   std::vector<CachedProblem> problems;
   if (names_work(arguments)) problems = ruled_problems(arguments, ban, &CachedProblem::bans);
-  const Cache edited = edit_cache(cache_to_add_to(arguments), [&](Cache& cache) {
-    if (problems.empty()) cache.ban_everywhere(ban);
-    for (const CachedProblem& problem : problems) cache.merge(problem);
-  });
+  const Cache edited = edit_cache(
+      cache_to_add_to(arguments),
+      [&](Cache& cache) {
+        if (problems.empty()) cache.ban_everywhere(ban);
+        for (const CachedProblem& problem : problems) cache.merge(problem);
+      },
+      print_warning);
   const size_t won = count_banned_winners(edited, ban);
   print_note(fmt::format("Banned {} for {} (M: {}). It had won {}{}.", ban.tactic,
                          problems.empty() ? "every problem and device" : counted(problems.size(), "problem"),
@@ -136,18 +142,21 @@ int lift_rules(const Arguments& arguments, RuleList list, std::string_view noun)
     const SelectedDevice device = device_of_rule(arguments);
     for (const WorkItem& item : workload.items) keys.push_back(CacheKey::of(device.description(), item.problem->key()));
   }
-  edit_cache(arguments.text("CACHE").value(), [&](Cache& cache) {
-    bool lifted = false;
-    if (keys.empty()) {
-      for (const CachedProblem* problem : cache.problems()) keys.push_back(problem->key);
-      lifted = list == &CachedProblem::bans && remove_rules(cache.bans(), rule.tactic, rule.bucket);
-    }
-    for (const CacheKey& key : keys) {
-      if (CachedProblem* problem = cache.find_to_edit(key))
-        lifted |= remove_rules(problem->*list, rule.tactic, rule.bucket);
-    }
-    if (!lifted) bad_input("the cache has no such {}; `gemmsmith cache show` lists them", noun);
-  });
+  edit_cache(
+      arguments.text("CACHE").value(),
+      [&](Cache& cache) {
+        bool lifted = false;
+        if (keys.empty()) {
+          for (const CachedProblem* problem : cache.problems()) keys.push_back(problem->key);
+          lifted = list == &CachedProblem::bans && remove_rules(cache.bans(), rule.tactic, rule.bucket);
+        }
+        for (const CacheKey& key : keys) {
+          if (CachedProblem* problem = cache.find_to_edit(key))
+            lifted |= remove_rules(problem->*list, rule.tactic, rule.bucket);
+        }
+        if (!lifted) bad_input("the cache has no such {}; `gemmsmith cache show` lists them", noun);
+      },
+      print_warning);
   return kExitSuccess;
 }
 

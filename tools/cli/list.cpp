@@ -36,6 +36,10 @@ std::vector<ListedKernel> list_registry(const Registry& registry) {
       row.resources.set("hash", kernel.hash);
     }
   }
+  if (std::ranges::any_of(rows, [](const ListedKernel& row) { return !row.entry.faults.empty(); })) {
+    print_warning(
+        fmt::format("{} is from another release; gemmsmith-gen rebuilds it from its configs", registry.source()));
+  }
   return rows;
 }
 

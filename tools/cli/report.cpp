@@ -14,7 +14,7 @@ namespace {
 int run_report(const Arguments& arguments) {
   const std::filesystem::path input = *arguments.text("CACHE");
   const std::filesystem::path output = read_output_path(arguments);
-  write_file_atomically(output, report_html(load_cache(input), input.filename().string()));
+  write_file_atomically(output, report_html(load_cache(input, print_warning), input.filename().string()));
   print_note(fmt::format("wrote {}", output.string()));
   return kExitSuccess;
 }

@@ -131,7 +131,7 @@ int run_tune(const Arguments& arguments) {
   profiler->wait_until_ready();
 
   const std::string cache_path = arguments.text("output").value();
-  CacheWriter writer(cache_path);
+  CacheWriter writer(cache_path, print_warning);
   std::optional<TrialLog> trials;
   if (const auto path = arguments.text("trials")) trials.emplace(*path);
   note_foreign_entries(writer.cache(), device.description());

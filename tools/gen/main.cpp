@@ -1,4 +1,7 @@
 // gemmsmith-gen: compiles kernel configs into a registry.
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -81,7 +84,11 @@ fs::path cubin_cache_folder(const Arguments& arguments) {
   if (const auto given = path_from_environment("GEMMSMITH_CUBIN_CACHE")) return *given;
   if (fs::exists(generator_data_folder() / "cubin-cache")) return generator_data_folder() / "cubin-cache";
   if (const auto caches = path_from_environment("XDG_CACHE_HOME")) return *caches / "gemmsmith/cubins";
-  return path_from_environment("HOME").value_or(".") / ".cache/gemmsmith/cubins";
+  if (const auto home = path_from_environment("HOME")) return *home / ".cache/gemmsmith/cubins";
+  // Never the current folder: cubins found there would be trusted.
+  const passwd* user = getpwuid(getuid());
+  if (user == nullptr) bad_input("there is no home folder to keep cubins in; name one with --cubin-cache");
+  return fs::path(user->pw_dir) / ".cache/gemmsmith/cubins";
 }
 
 void make_folder(const fs::path& folder, std::string_view flag) {

@@ -12,7 +12,7 @@ CacheOption::CacheOption(const Arguments& arguments, const DeviceDescription& de
   const auto path = arguments.text("cache");
   if (!path) return;
   try {
-    cache_ = load_cache(*path);
+    cache_ = load_cache(*path, print_warning);
     note_foreign_entries(*cache_, device);
   } catch (const Error& error) {
     std::error_code unknown;

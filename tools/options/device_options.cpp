@@ -79,9 +79,8 @@ std::unique_ptr<IsolatedProfiler> start_profiler(const Arguments& arguments, con
   return std::make_unique<IsolatedProfiler>(device, arguments.seconds("timeout").value_or(usual_s));
 }
 
-SelectedDevice::SelectedDevice(const DeviceRequest& request)
-    : description_(describe_device(request)), catalog_(description_, request.registry) {
-  for (const std::string& warning : catalog_.warnings()) print_warning(warning);
+SelectedDevice::SelectedDevice(const DeviceRequest& request) : ResolvedDevice(request) {
+  for (const std::string& warning : catalog().warnings()) print_warning(warning);
 }
 
 }  // namespace gs

@@ -27,17 +27,12 @@ DeviceRequest read_device_request(const Arguments& arguments, DeviceNeed need, s
 std::unique_ptr<IsolatedProfiler> start_profiler(const Arguments& arguments, const DeviceRequest& device);
 
 // What planning needs. It opens no CUDA context: only workers do.
-class SelectedDevice {
+class SelectedDevice : public ResolvedDevice {
  public:
   // Prints the catalog's warnings.
   explicit SelectedDevice(const DeviceRequest& request);
 
-  const DeviceDescription& description() const { return description_; }
-  Target target() const { return {description_, catalog_}; }
-
- private:
-  DeviceDescription description_;
-  Catalog catalog_;
+  Target target() const { return {description(), catalog()}; }
 };
 
 }  // namespace gs

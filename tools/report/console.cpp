@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
 namespace gs {
 namespace {
@@ -40,18 +39,7 @@ void print_note(std::string_view message) { print_diagnostic("", message); }
 void print_warning(std::string_view message) { print_diagnostic("warning: ", message); }
 void print_error(std::string_view message) { print_diagnostic("error: ", message); }
 
-void print_json(const nlohmann::ordered_json& document) {
-  const auto dumped = [](const nlohmann::ordered_json& value, int indent) {
-    return value.dump(indent, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
-  };
-  if (!document.is_array() || document.empty()) {
-    fmt::print("{}\n", dumped(document, 2));
-    return;
-  }
-  const char* separator = "[\n";
-  for (const auto& element : document) fmt::print("{}  {}", std::exchange(separator, ",\n"), dumped(element, -1));
-  fmt::print("\n]\n");
-}
+void print_json(const Json& document) { fmt::print("{}", json_rows_text(document, 1)); }
 
 std::string printable(std::string_view text) { return escape_controls(text, ""); }
 

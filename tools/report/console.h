@@ -3,11 +3,12 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "runtime/base/json.h"
 
 namespace gs {
 
@@ -24,7 +25,7 @@ void print_warning(std::string_view message);
 void print_error(std::string_view message);
 
 // An array gets one element a line, for grep and diff.
-void print_json(const nlohmann::ordered_json& document);
+void print_json(const Json& document);
 
 // Names come from users' files: control characters are shown escaped, so that they cannot drive the terminal.
 std::string printable(std::string_view text);

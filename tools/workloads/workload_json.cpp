@@ -5,7 +5,6 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cache/cache_text.h"
-#include "runtime/cache/object_text.h"
 #include "tools/workloads/source.h"
 #include "tools/workloads/text.h"
 
@@ -97,17 +96,11 @@ const Json& read_workload_header(const Json& document, Workload& workload) {
   return *problems;
 }
 
-std::string work_item_text(const WorkItem& item) {
-  ObjectText object;
-  for (const auto& [name, value] : item.fields_at(1)) {
-    if (name == "m") {
-      object.add_json(name, list_text(item.m, [](int64_t m) { return std::to_string(m); }));
-    } else {
-      object.add(name, value);
-    }
-  }
-  if (item.count != 1) object.add("count", item.count);
-  return object.text();
+Json work_item_json(const WorkItem& item) {
+  Json object = json_from_fields(item.fields_at(1));
+  object["m"] = item.m;
+  if (item.count != 1) object["count"] = item.count;
+  return object;
 }
 
 }  // namespace
@@ -132,7 +125,9 @@ Workload workload_from_json(const Json& document, const std::filesystem::path& p
 }
 
 std::string workload_text(const Workload& workload) {
-  return ObjectText().add_json("problems", list_text(workload.items, work_item_text, 2)).text() + "\n";
+  Json problems = Json::array();
+  for (const WorkItem& item : workload.items) problems.push_back(work_item_json(item));
+  return json_rows_text({{"problems", std::move(problems)}});
 }
 
 }  // namespace gs

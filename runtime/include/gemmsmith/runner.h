@@ -22,7 +22,8 @@ typedef enum gemmsmith_status {
   GEMMSMITH_NO_TACTIC = 3,    /* every tactic was rejected, or strict mode forbids the fallback */
   GEMMSMITH_SYSTEM_ERROR = 4, /* the driver, a library or the operating system refused */
   GEMMSMITH_DEVICE_LOST = 5,  /* a sticky CUDA error: only a new process helps */
-  GEMMSMITH_INTERNAL_ERROR = 6
+  GEMMSMITH_INTERNAL_ERROR = 6,
+  GEMMSMITH_STOPPED = 7 /* the caller's `should_stop` ended a tuning */
 } gemmsmith_status;
 
 typedef enum gemmsmith_format {
@@ -75,7 +76,7 @@ typedef enum gemmsmith_log_level {
   GEMMSMITH_LOG_WARNING = 1 /* a fallback, a miss in the cache, or a file that could not be used */
 } gemmsmith_log_level;
 
-/* Called on the thread that prepares or runs, so possibly on several at once. It must not call this library. */
+/* Called on the thread that prepares or runs, so possibly on several at once. Each warning comes once. */
 typedef void (*gemmsmith_log_callback)(void* context, gemmsmith_log_level level, const char* message);
 
 typedef struct gemmsmith_runner_options {
@@ -88,10 +89,13 @@ typedef struct gemmsmith_runner_options {
   const char* backend;        /* allow only "registry", "cublaslt" or "host" */
   const char* limits;         /* lowered limits, such as "grid_y=1024,shared_bytes=49152" */
   const char* misses;         /* a file that collects untuned problems, for `gemmsmith tune` */
-  gemmsmith_log_callback log; /* by default the library is silent */
+  gemmsmith_log_callback log; /* by default messages go to standard error */
   void* log_context;
   int32_t strict;     /* nonzero: a fallback is an error, at prepare where it can be foreseen */
   int32_t no_overlap; /* nonzero: no programmatic dependent launch */
+  /* "info", "warning" or "off". By default that of the environment variable GEMMSMITH_LOG, or else "info" for `log` and
+   * "warning" for standard error. */
+  const char* log_level;
 } gemmsmith_runner_options;
 
 /* `options` may be null. A runner and its operations are safe from many threads. */
@@ -111,21 +115,24 @@ typedef struct gemmsmith_counters {
 
 GEMMSMITH_API gemmsmith_status gemmsmith_runner_counters(const gemmsmith_runner* runner, gemmsmith_counters* counters);
 
-/* Adds the misses so far to the file of misses, which many processes may share. Destroying a problem's last operation
- * saves its misses too. */
+/* Adds the misses so far to the file of misses, which many processes may share. They are also saved when the runner or
+ * a problem's last operation is destroyed, and at exit. */
 GEMMSMITH_API gemmsmith_status gemmsmith_runner_save_misses(const gemmsmith_runner* runner);
 
 typedef struct gemmsmith_tune_options {
   size_t struct_size;
   const int64_t* m; /* token counts, each the end of a bucket; by default powers of two. Each max_m is added. */
   size_t m_count;
-  double budget_seconds; /* by default, no limit */
+  double budget_seconds; /* by default, no limit; the call returns within about 5 s more */
   const char* program;   /* the `gemmsmith` program; by default the one installed with this library */
+  /* Asked on the calling thread, every 50 ms or sooner. Nonzero ends the tuning with GEMMSMITH_STOPPED. */
+  int (*should_stop)(void* context);
+  void* stop_context;
 } gemmsmith_tune_options;
 
 /* Tunes the problems of this runner's living operations into its cache, skipping what is tuned already, and waits.
  * Candidates run in another process, whose output goes to the log. Operations never change: prepare them again to use
- * the result. After a failure, what was finished is still saved and used. `options` may be null. */
+ * the result. After a failure or a stop, what was finished is still saved and used. `options` may be null. */
 GEMMSMITH_API gemmsmith_status gemmsmith_runner_tune(gemmsmith_runner* runner, const gemmsmith_tune_options* options);
 
 GEMMSMITH_API void gemmsmith_op_destroy(gemmsmith_op* op);

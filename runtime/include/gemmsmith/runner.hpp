@@ -91,6 +91,7 @@ struct RunnerOptions {
   void* log_context = nullptr;
   bool strict = false;
   bool overlap = true;
+  std::string log_level = {};
 };
 
 // As gemmsmith_tune_options.
@@ -98,6 +99,8 @@ struct TuneOptions {
   std::vector<int64_t> m = {};
   double budget_seconds = 0;
   std::string program = {};
+  int (*should_stop)(void* context) = nullptr;
+  void* stop_context = nullptr;
 };
 
 struct Support {
@@ -138,6 +141,8 @@ class Runner {
     given.m_count = options.m.size();
     given.budget_seconds = options.budget_seconds;
     given.program = options.program.c_str();
+    given.should_stop = options.should_stop;
+    given.stop_context = options.stop_context;
     detail::check(gemmsmith_runner_tune(get(), &given));
   }
 
@@ -156,6 +161,7 @@ class Runner {
     given.misses = options.misses.c_str();
     given.log = options.log;
     given.log_context = options.log_context;
+    given.log_level = options.log_level.c_str();
     given.strict = options.strict ? 1 : 0;
     given.no_overlap = options.overlap ? 0 : 1;
     gemmsmith_runner* runner = nullptr;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/formats/scale_layout.h"
+#include "runtime/base/error.h"
 #include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/common/field_table.h"
 #include "runtime/ops/common/formats.h"

@@ -1,11 +1,34 @@
 #include "runtime/base/files.h"
 
-#include <future>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/xattr.h>
+
+#include <array>
 
 #include "runtime/base/hash.h"
 #include "tests/support/test.h"
 
 namespace gs::test {
+namespace {
+
+constexpr const char* kAccessAcl = "system.posix_acl_access";
+
+std::string acl_that_lets_read(uint32_t user) {
+  constexpr auto kNoId = static_cast<uint32_t>(ACL_UNDEFINED_ID);
+  const struct {
+    posix_acl_xattr_header header;
+    std::array<posix_acl_xattr_entry, 5> entries;
+  } acl = {{POSIX_ACL_XATTR_VERSION},
+           {{{ACL_USER_OBJ, ACL_READ | ACL_WRITE, kNoId},
+             {ACL_USER, ACL_READ, user},
+             {ACL_GROUP_OBJ, 0, kNoId},
+             {ACL_MASK, ACL_READ, kNoId},
+             {ACL_OTHER, 0, kNoId}}}};
+  return {reinterpret_cast<const char*>(&acl), sizeof acl};
+}
+
+}  // namespace
 
 TEST_CASE("a file is read whole, or refused by name") {
   const TempDir dir;
@@ -33,19 +56,18 @@ TEST_CASE("an atomic write keeps links and permissions, and leaves nothing behin
                     contains("cannot write") && contains("absent/file"));
 }
 
-TEST_CASE("a file lock makes its holders take turns") {
+TEST_CASE("an atomic write keeps the ACL, and takes none from the folder") {
   const TempDir dir;
-  const auto counter = dir.write("counter", "0");
-  const auto count_up = [&] {
-    for (int i = 0; i < 10; ++i) {
-      const FileLock lock(dir / "lock");
-      write_file_atomically(counter, std::to_string(std::stoi(read_file(counter, 100)) + 1));
-    }
-  };
-  std::vector<std::future<void>> threads(4);
-  for (auto& thread : threads) thread = std::async(std::launch::async, count_up);
-  for (auto& thread : threads) thread.get();
-  CHECK(read_file(counter, 100) == "40");
+  const auto shared = dir.write("shared", "old");
+  const auto closed = dir.write("closed", "old");
+  const std::string acl = acl_that_lets_read(4242);
+  GS_SKIP_UNLESS(setxattr(shared.c_str(), kAccessAcl, acl.data(), acl.size(), 0) == 0, "the file system has no ACLs");
+  REQUIRE(setxattr(dir.path().c_str(), "system.posix_acl_default", acl.data(), acl.size(), 0) == 0);
+  for (const auto& path : {shared, closed}) write_file_atomically(path, "new");
+  std::string kept(acl.size(), '\0');
+  CHECK(getxattr(shared.c_str(), kAccessAcl, kept.data(), kept.size()) == std::ssize(acl));
+  CHECK(kept == acl);
+  CHECK(getxattr(closed.c_str(), kAccessAcl, nullptr, 0) < 0);
 }
 
 TEST_CASE("the content hash is XXH3-128") { CHECK(content_hash("") == "99aa06d3014798d86001c324468d497f"); }

@@ -39,4 +39,15 @@ TEST_CASE("fields keep their types through JSON") {
   CHECK_THROWS_WITH(fields_from_json(parse_json(R"({"n": [1]})", "f")), contains("\"n\" is a list"));
 }
 
+TEST_CASE("rows of JSON take a line each, and read back whatever their strings hold") {
+  const Json rows =
+      Json::parse(R"({"a": 1, "rows": [{"m": [1, 2], "deep": [{"x": {}}]}, {"text": "{\n ],"}], "none": []})");
+  CHECK(json_rows_text(rows) == R"({"a": 1, "rows": [
+  {"m": [1, 2], "deep": [{"x": {}}]},
+  {"text": "{\n ],"}
+ ], "none": []}
+)");
+  for (const int levels : {0, 1, 4}) CHECK(Json::parse(json_rows_text(rows, levels)) == rows);
+}
+
 }  // namespace gs::test

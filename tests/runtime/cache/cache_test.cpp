@@ -1,4 +1,6 @@
+#include <grp.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,6 +37,21 @@ void fill_cache(const std::filesystem::path& path) {
   edit_cache(path, [](Cache& cache) {
     for (int64_t n = 1; n <= 500; ++n) cache.merge(tuned_problem(-n));
   });
+}
+
+// The first save goes to the file, and the second, of the problem `n`, to the journal.
+void tune_until_killed(const std::filesystem::path& path, const std::string& winner, int64_t n = 1) {
+  CacheWriter writer(path);
+  writer.save(tuned_problem(0));
+  writer.save(tuned_problem(n, {.bucket = {1, 16}, .tactic = winner}));
+}
+
+using Access = std::array<unsigned, 3>;  // owner, group, mode
+
+Access access_of(const std::filesystem::path& path) {
+  struct stat status {};
+  REQUIRE(stat(path.c_str(), &status) == 0);
+  return {status.st_uid, status.st_gid, status.st_mode & ACCESSPERMS};
 }
 
 [[noreturn]] void save_and_count(const std::filesystem::path& path, int64_t first, int64_t count,
@@ -98,17 +115,95 @@ TEST_CASE("merging gives the same text in any order, and that text reads back un
 TEST_CASE("a large cache takes results through a journal, of which a torn last line is ignored") {
   const TempDir dir;
   fill_cache(dir / "cache");
-  const std::string before = read_file(dir / "cache", kMebibyte);
   CacheWriter writer(dir / "cache");
+  writer.save(tuned_problem(0));
+  const std::string before = read_file(dir / "cache", kMebibyte);
   writer.save(tuned_problem(1));
   CHECK(read_file(dir / "cache", kMebibyte) == before);
   std::ofstream(dir / "cache.journal", std::ios::app) << R"({"format": "gemmsm)";
-  CHECK(load_cache(dir / "cache").entry_count() == 501);
+  CHECK(load_cache(dir / "cache").entry_count() == 502);
   writer.save(tuned_problem(2));
   writer.save(tuned_problem(3));
   writer.finish();
   CHECK(!std::filesystem::exists(dir / "cache.journal"));
-  CHECK(load_cache(dir / "cache").entry_count() == 503);
+  CHECK(load_cache(dir / "cache").entry_count() == 504);
+  CHECK(load_cache(dir / "cache").journal_id().empty());
+}
+
+TEST_CASE("the journal of a killed tuning goes with its cache, and overrides no copy from before it") {
+  const TempDir dir;
+  std::vector<std::string> warnings;
+  const auto load = [&](const char* name) {
+    return load_cache(dir / name, [&](auto text) { warnings.emplace_back(text); });
+  };
+  fill_cache(dir / "cache");
+  edit_cache(dir / "cache", [](Cache& cache) { cache.merge(tuned_problem(1, {.bucket = {1, 16}, .tactic = "good"})); });
+  if (GENERATE(false, true)) tune_until_killed(dir / "cache", "good");
+  const std::string backup = read_file(dir / "cache", kMebibyte);
+  tune_until_killed(dir / "cache", "retuned");
+  CHECK(advised_tactic(load("cache"), 1) == "retuned");
+
+  std::filesystem::copy(dir / "cache", dir / "copy");
+  CHECK(advised_tactic(load("copy"), 1) == "good");
+  std::filesystem::copy(dir / "cache.journal", dir / "copy.journal");
+  CHECK(advised_tactic(load("copy"), 1) == "retuned");
+  REQUIRE(warnings.size() == 1);
+  CHECK_THAT(warnings[0], contains("missing without") && contains("copy.journal"));
+
+  dir.write("cache", backup);
+  CHECK(advised_tactic(load("cache"), 1) == "good");
+  REQUIRE(warnings.size() == 2);
+  CHECK_THAT(warnings[1], contains("cache.journal is ignored"));
+  tune_until_killed(dir / "cache", "again", 2);
+  CHECK(advised_tactic(load("cache"), 1) == "good");
+  CHECK(warnings.size() == 2);
+  CHECK_THAT(read_file(dir / "cache.journal.old", kMebibyte), contains("retuned"));
+}
+
+TEST_CASE("a cache that is replaced during a tuning gets the later results, and none of the earlier") {
+  const TempDir dir;
+  fill_cache(dir / "cache");
+  const std::string backup = read_file(dir / "cache", kMebibyte);
+  CacheWriter writer(dir / "cache");
+  for (const int64_t n : {1, 2}) writer.save(tuned_problem(n));
+  dir.write("cache", backup);
+  for (const int64_t n : {3, 4}) writer.save(tuned_problem(n));
+  const Cache cache = load_cache(dir / "cache");
+  for (const int64_t n : {1, 2, 3, 4}) CHECK((cache.find(key_of_width(n)) != nullptr) == (n > 2));
+}
+
+TEST_CASE("a cache keeps its owner, group and mode, and its journal and lock have them too") {
+  const TempDir dir;
+  fill_cache(dir / "cache");
+  const mode_t mode = GENERATE(0600, 0640, 0664);
+  const mode_t usual_mask = umask(GENERATE(0, 077));
+  if (geteuid() == 0) REQUIRE(chown((dir / "cache").c_str(), 4242, 4343) == 0);
+  chmod((dir / "cache").c_str(), mode);
+  const auto wanted = access_of(dir / "cache");
+  tune_until_killed(dir / "cache", "a");
+  umask(usual_mask);
+  for (const char* name : {"cache", "cache.journal", "cache.lock"}) CHECK(access_of(dir / name) == wanted);
+}
+
+TEST_CASE("another user's save keeps a cache's group, or gives that group's rights to no other") {
+  GS_SKIP_UNLESS(geteuid() == 0, "only root can act as other users");
+  const bool is_member = GENERATE(true, false);
+  const TempDir dir;
+  edit_cache(dir / "cache", [](Cache& /*cache*/) {});
+  std::filesystem::permissions(dir.path(), std::filesystem::perms::all);
+  REQUIRE(chown((dir / "cache").c_str(), is_member ? 1 : 4242, 4343) == 0);
+  chmod((dir / "cache").c_str(), 0660);
+  const pid_t writer = fork();
+  if (writer == 0) {
+    const gid_t group = 4343;
+    if (setgroups(is_member ? 1 : 0, &group) != 0 || setgid(100) != 0 || setuid(4242) != 0) _exit(2);
+    std::atomic<int64_t> saved = 0;
+    save_and_count(dir / "cache", 1, 1, saved);
+  }
+  int status = -1;
+  waitpid(writer, &status, 0);
+  CHECK(status == 0);
+  CHECK(access_of(dir / "cache") == (is_member ? Access{4242, 4343, 0660} : Access{4242, 100, 0600}));
 }
 
 TEST_CASE("eight writers, half of them killed while saving, leave every finished entry") {

@@ -85,7 +85,7 @@ Driver fake_driver() {
   api.cuFuncGetParamInfo = kSucceeds<[](CUfunction, size_t, size_t*, size_t* bytes) { *bytes = fake.parameter_bytes; }>;
   api.cuFuncGetAttribute = kSucceeds<[](int* static_bytes, auto...) { *static_bytes = 448; }>;
   api.cuFuncSetAttribute = kSucceeds<[](CUfunction, CUfunction_attribute, int to) { fake.dynamic_shared_bytes = to; }>;
-  api.cuStreamGetCtx_v2 = kSucceeds<[](CUstream, CUcontext* owner, CUgreenCtx*) { *owner = fake.stream_owner; }>;
+  api.stream_contexts = kSucceeds<[](CUstream, CUcontext* owner, CUgreenCtx*) { *owner = fake.stream_owner; }>;
   api.cuLaunchKernelEx = fake_launch;
   return api;
 }

@@ -31,12 +31,12 @@ thread_local int64_t allocations_so_far = 0;
 namespace gs::test {
 
 TEST_CASE("run allocates nothing, even to report a miss and a fallback", "[runner]") {
-  ScriptedRunner stage;
+  ScriptedRunner scripted;
   int reports = 0;
-  stage.settings.log = [](void* count, gemmsmith_log_level, const char*) { ++*static_cast<int*>(count); };
-  stage.settings.log_context = &reports;
+  scripted.settings.log = [](void* count, gemmsmith_log_level, const char*) { ++*static_cast<int*>(count); };
+  scripted.settings.log_context = &reports;
   const int64_t at_start = allocations_so_far;
-  const auto op = stage.prepare(64);
+  const auto op = scripted.prepare(64);
   const int64_t before = allocations_so_far;
   const ScriptedOperands unaligned = {.aligned = false};
   op->run(33, &unaligned, {}, nullptr);

@@ -3,14 +3,13 @@
 #include <array>
 
 #include "runtime/base/error.h"
-#include "runtime/device/shared_library.h"
+#include "runtime/device/cublaslt_loader.h"
 
 namespace gs::cublaslt {
 namespace {
 
 Library open_library() {
-  const std::string file = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
-  const SharedLibrary opened("cuBLASLt", {file, "/usr/local/cuda/lib64/" + file});
+  const SharedLibrary opened = load_cublaslt();
   Library api;
 #define GS_BIND(function) opened.bind(api.function, #function);
   GS_CUBLASLT_FUNCTIONS(GS_BIND)

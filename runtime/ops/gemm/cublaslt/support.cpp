@@ -1,5 +1,7 @@
 #include "runtime/ops/gemm/cublaslt/support.h"
 
+#include <cublasLt.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -41,6 +43,9 @@ Verdict check_formats(const GemmSpec& spec, const DeviceDescription& device) {
   const int capability = device.compute_capability;
   if (spec.weights == Format::kFp8 ? capability < 89 : fp8 && capability != 90) {
     return Verdict::refuse("cuBLASLt lacks this FP8 scaling at compute capability {}", capability);
+  }
+  if (fp8 && spec.weights != Format::kFp8 && CUBLAS_VERSION < 120900) {
+    return Verdict::refuse("cuBLASLt has row and block scales from CUDA 12.9 on, and this build is older");
   }
   if (fp8 && spec.weights != Format::kFp8 && spec.batch > 1) {
     return Verdict::refuse("cuBLASLt has no row or block scales per product of a batch");

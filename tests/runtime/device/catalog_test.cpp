@@ -58,18 +58,20 @@ TEST_CASE("a user's registry replaces the built-in kernels, except for support t
   CHECK(catalog->find("generic") != nullptr);
 }
 
-TEST_CASE("a kernel from another release is left out, with the reason") {
-  std::vector<CompiledKernel> kernels(4, relabelled_kernel("gemv", "sm_90"));
-  for (size_t i = 0; i < kernels.size(); ++i) kernels[i].kernel.name += std::to_string(i);
+TEST_CASE("built-in kernels stand in for those of another release, with one warning") {
+  std::vector<CompiledKernel> kernels(5, relabelled_kernel("gemv", "sm_90"));
+  for (size_t i = 0; i < kernels.size(); ++i) kernels[i].kernel.name += "_mine" + std::to_string(i);
   kernels[0].kernel.argument_version += 1;
   kernels[1].kernel.family = "future";
   kernels[2].kernel.knobs.set("retired", 1);
   kernels[3].kernel.knobs.set("tileM", 0);
   const auto catalog = catalog_from(kernels, 90);
-  CHECK(catalog->of_family("gemv").empty());
-  CHECK_THAT(join(catalog->warnings(), "\n"), contains("of the arguments") && contains("\"future\"") &&
-                                                  contains("retired") && contains("tileM: is 0") &&
-                                                  contains("user.registry has no kernel for"));
+  const Catalog builtin(described_device("h100"), std::nullopt);
+  CHECK(catalog->kernels().size() == builtin.kernels().size() + 1);
+  CHECK(catalog->of_family("gemv").front().name == kernels[4].kernel.name);
+  REQUIRE(catalog->warnings().size() == 1);
+  CHECK_THAT(catalog->warnings()[0], contains("user.registry") && contains("4 of its 5") && contains("gemmsmith-gen") &&
+                                         contains("of the arguments"));
 }
 
 }  // namespace gs::test
