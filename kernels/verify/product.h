@@ -100,9 +100,8 @@ struct Product {
     const double scale = factor(gate_alpha.data != nullptr && slot % 2 == 0 ? gate_alpha : alpha) *
                          factor(channel_scales) * token_scales.at_or(1, part, mapped(x.row_map), row);
     const Range scaled = Range::around(sum.value, sum_tolerance * sqrt(sum.squares)).times(scale);
-    const double weight = factor(beta);
-    const double addend = bias.at_or(0, part, mapped(bias_row_map), row);
-    const double term = weight == 0 ? 0 : weight * addend;
+    double term = factor(beta);
+    if (term != 0) term *= bias.at_or(0, part, mapped(bias_row_map), row);
     if (sum_tolerance == 0) return Range::around(static_cast<float>(scaled.low + term), 0);
     return scaled.plus(term).widened(kEpilogueRounding * (scaled.largest() + fabs(term)));
   }

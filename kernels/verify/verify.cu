@@ -53,9 +53,12 @@ struct Driver<JobName::kCompare> {
 
 using Chosen = Driver<JobName::GS_JOB>;
 
+// For sm_120 the product does not fit the registers of two blocks, and FP64 there is too slow to need them.
+constexpr int kBlocksPerSm = __CUDA_ARCH__ >= 1200 ? 1 : 2;
+
 }  // namespace gs::verify
 
-extern "C" __global__ void __launch_bounds__(gs::kJobThreads, 2)
+extern "C" __global__ void __launch_bounds__(gs::kJobThreads, gs::verify::kBlocksPerSm)
     GS_ENTRY(const __grid_constant__ gs::verify::Chosen::Job job) {
   gs::verify::Chosen::run(job);
 }
