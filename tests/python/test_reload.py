@@ -41,6 +41,14 @@ def test_a_loop_over_parameters_updates_an_unfused_model(device, family, tied):
     assert not any(parameter.requires_grad for module in ours for parameter in module.parameters())
 
 
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_unfused_model_loads_the_stock_state_dict(family, assign):
+    model, new = swapped(small_model(family, "cpu"), fuse=False), small_model(family, "cpu")
+    model.load_state_dict(new.state_dict(), assign=assign)
+    assert torch.equal(logits(model), logits(swapped(new, fuse=False)))
+
+
 @pytest.mark.parametrize("options", [{}, {"fuse": False, "quantize": "nvfp4"}, {"fuse": False, "quantize": "fp8_row"}])
 def test_fused_or_packed_weights_are_never_skipped_in_silence(options):
     stock = small_model("Qwen3Moe", "cpu", mlp_only_layers=[0])

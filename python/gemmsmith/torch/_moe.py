@@ -173,3 +173,7 @@ class MoE(WeightModule):
                 tensor = state.pop(prefix + operand)
                 state[prefix + name] = tensor.mT if self._holds_transposed and operand in MATRICES else tensor
         super()._load_from_state_dict(state, prefix, *rest, **named)
+        if self._holds_transposed:  # assign=True brings the given tensors' strides
+            for matrix in (self.gate_up_proj, self.down_proj):
+                if not matrix.mT.is_contiguous():
+                    matrix.data = matrix.data.mT.contiguous().mT

@@ -46,6 +46,8 @@ class CheckedApply:
 
     def __call__(self, convert: Callable[[Tensor], Tensor], *rest: Any, **named: Any) -> Any:
         module: Any = self._module()
+        if module is None:
+            raise ReferenceError("a shallow copy of a swapped model cannot be converted without it; use copy.deepcopy")
         layer = next((each for each in module.modules() if isinstance(each, WeightModule)), None)
         if layer is not None:
             layer.dtype_after(convert)
