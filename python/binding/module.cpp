@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <memory>
+#include <optional>
 
 #include "call.h"
 #include "launcher.h"
@@ -19,6 +20,13 @@ struct Runner {
   std::shared_ptr<gemmsmith_runner> handle;
 };
 
+// Destroying saves misses, and so may wait for a thread that needs the GIL to log.
+template <auto Destroy, class Handle>
+void destroy_without_gil(Handle* handle) {
+  const nb::gil_scoped_release release;
+  Destroy(handle);
+}
+
 void log_to_python(void* /*context*/, gemmsmith_log_level level, const char* message) {
   if (!nb::is_alive()) return;
   const nb::gil_scoped_acquire acquire;
@@ -27,7 +35,11 @@ void log_to_python(void* /*context*/, gemmsmith_log_level level, const char* mes
     const nb::object text = nb::bytes(message).attr("decode")("utf-8", "replace");
     logger.attr(level == GEMMSMITH_LOG_WARNING ? "warning" : "info")(text);
   } catch (nb::python_error& error) {
-    error.discard_as_unraisable("gemmsmith's log");
+    if (error.matches(PyExc_KeyboardInterrupt)) {
+      PyErr_SetInterrupt();  // it cannot pass through the library, so it is raised again later
+    } else {
+      error.discard_as_unraisable("gemmsmith's log");
+    }
   }
 }
 
@@ -36,13 +48,33 @@ void create_runner(Runner* self, const nb::dict& given) {
   options.log = log_to_python;
   gemmsmith_runner* runner = nullptr;
   call_without_gil(gemmsmith_runner_create, &options, &runner);
-  new (self) Runner{{runner, gemmsmith_runner_destroy}};
+  new (self) Runner{{runner, destroy_without_gil<gemmsmith_runner_destroy, gemmsmith_runner>}};
+}
+
+// What a signal's handler raised, such as KeyboardInterrupt. It waits here while the library stops and logs.
+using Interruption = std::optional<nb::python_error>;
+
+int run_signal_handlers(void* context) {
+  Interruption& interruption = *static_cast<Interruption*>(context);
+  const nb::gil_scoped_acquire acquire;
+  if (!interruption && PyErr_CheckSignals() != 0) interruption.emplace();
+  return interruption ? 1 : 0;
 }
 
 void tune(const Runner& runner, const std::vector<int64_t>& m, double budget_seconds) {
-  const gemmsmith_tune_options options = {sizeof options, m.data(), m.size(), budget_seconds,
-                                          nullptr,        nullptr,  nullptr};
-  call_without_gil(gemmsmith_runner_tune, runner.handle.get(), &options);
+  Interruption interruption;
+  gemmsmith_tune_options options = {};
+  options.struct_size = sizeof options;
+  options.m = m.data();
+  options.m_count = m.size();
+  options.budget_seconds = budget_seconds;
+  options.should_stop = run_signal_handlers;
+  options.stop_context = &interruption;
+  const gemmsmith_status status = status_without_gil(gemmsmith_runner_tune, runner.handle.get(), &options);
+  // A terminal's Ctrl-C also reaches the tuner, which may have ended first.
+  run_signal_handlers(&interruption);
+  if (interruption) throw nb::python_error(std::move(*interruption));
+  check(status);
 }
 
 nb::tuple counters(const Runner& runner) {
@@ -68,7 +100,7 @@ std::pair<int, int> checkpoint_formats(const nb::dict& given) {
 Op prepare(const Runner& runner, const char* problem, int64_t max_m) {
   gemmsmith_op* op = nullptr;
   call_without_gil(gemmsmith_prepare, runner.handle.get(), problem, max_m, &op);
-  return {{op, gemmsmith_op_destroy}};
+  return {{op, destroy_without_gil<gemmsmith_op_destroy, gemmsmith_op>}};
 }
 
 const char* problem_of(const Op& op) {

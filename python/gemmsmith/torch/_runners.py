@@ -46,6 +46,8 @@ def prepare(text: str, device: torch.device, m: int, constant_weights: bool = Fa
     """The operation that runs a problem for up to `m` tokens."""
     max_m = _max_m_for(m)
     key = (text, device, max_m, constant_weights)
+    if (op := _prepared.get(key)) is not None:  # tuning holds the lock for long
+        return op
     with _lock:
         if key not in _prepared:
             fields: dict[str, Any] = {"constant_weights": True} if constant_weights else {}
