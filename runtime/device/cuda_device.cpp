@@ -39,9 +39,9 @@ ContextScope::~ContextScope() {
 CudaDevice::Context::Context(const Driver& table, std::optional<int> ordinal)
     : api(table), device(find_cuda_device(table, ordinal)) {
   if (!ordinal) api.check(api.cuCtxGetCurrent(&handle), "finding the current context");
-  if (handle != nullptr) return;
-  api.check(api.cuDevicePrimaryCtxRetain(&handle, device), "creating the context");
-  retained = true;
+  retained = handle == nullptr;
+  if (retained) api.check(api.cuDevicePrimaryCtxRetain(&handle, device), "creating the context");
+  api.cuCtxGetId(handle, &id);
 }
 
 CudaDevice::Context::~Context() {
@@ -52,7 +52,8 @@ template <class Action>
 void CudaDevice::Context::release(const Action& action) const noexcept {
   // At exit the driver may be gone already, and has then released everything itself.
   if (api.cuCtxPushCurrent(handle) != CUDA_SUCCESS) return;
-  action();
+  unsigned long long current_id = id;
+  if (api.cuCtxGetId(handle, &current_id) == CUDA_SUCCESS && current_id == id) action();
   CUcontext popped = nullptr;
   api.cuCtxPopCurrent(&popped);
 }

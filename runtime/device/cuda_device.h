@@ -28,7 +28,7 @@ class [[nodiscard]] ContextScope {
 // One CUDA context. Each method binds it for itself; whoever calls the driver directly holds a `bind()`.
 class CudaDevice final : public Device {
  public:
-  // Without an ordinal: this thread's current context, which must outlive the device, or else GPU 0's primary one.
+  // Without an ordinal: this thread's current context, or else GPU 0's primary one.
   CudaDevice(const Driver& api, std::optional<int> ordinal, const DeviceRequest& request);
   ~CudaDevice() override;
   CudaDevice(const CudaDevice&) = delete;
@@ -78,6 +78,7 @@ class CudaDevice final : public Device {
     const Driver& api;
     CUdevice device = 0;
     CUcontext handle = nullptr;
+    unsigned long long id = 0;  // a later context may get the same handle
     bool retained = false;
   };
 

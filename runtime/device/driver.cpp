@@ -37,6 +37,7 @@ Driver open_driver() {
 #define GS_BIND(function) library.bind(api.function, GS_SYMBOL(function));
   GS_DRIVER_FUNCTIONS(GS_BIND)
 #undef GS_BIND
+  library.bind(api.capture_info, "cuStreamGetCaptureInfo_v3");
   library.bind_if_present(api.stream_contexts, "cuStreamGetCtx_v2");
 
   int version = 0;

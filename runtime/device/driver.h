@@ -22,6 +22,7 @@ namespace gs {
   X(cuCtxCreate)                                 \
   X(cuCtxDestroy)                                \
   X(cuCtxGetCurrent)                             \
+  X(cuCtxGetId)                                  \
   X(cuCtxSynchronize)                            \
   X(cuCtxGetDevice)                              \
   X(cuCtxPushCurrent)                            \
@@ -64,6 +65,8 @@ namespace gs {
   X(cuEventSynchronize)                          \
   X(cuEventElapsedTime)                          \
   X(cuGraphInstantiate)                          \
+  X(cuUserObjectCreate)                          \
+  X(cuGraphRetainUserObject)                     \
   X(cuGraphUpload)                               \
   X(cuGraphLaunch)                               \
   X(cuGraphExecDestroy)                          \
@@ -75,6 +78,10 @@ struct Driver {
 #define GS_DRIVER_MEMBER(function) decltype(&::function) function = nullptr;
   GS_DRIVER_FUNCTIONS(GS_DRIVER_MEMBER)
 #undef GS_DRIVER_MEMBER
+
+  // cuStreamGetCaptureInfo_v3, which the headers of CUDA 12 and 13 declare under different names.
+  CUresult (*capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                           const CUgraphEdgeData**, size_t*) = nullptr;
 
   // cuStreamGetCtx_v2, which also takes a green context's stream. Null in a driver for CUDA 12.4.
   CUresult (*stream_contexts)(CUstream, CUcontext*, CUgreenCtx*) = nullptr;

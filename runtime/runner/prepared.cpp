@@ -6,8 +6,10 @@
 
 #include "runtime/base/error.h"
 #include "runtime/device/cuda_device.h"
+#include "runtime/device/graph_references.h"
 #include "runtime/runner/chain.h"
 #include "runtime/runner/fallback_reason.h"
+#include "runtime/runner/retired.h"
 #include "runtime/runner/runner.h"
 
 namespace gs {
@@ -119,6 +121,7 @@ struct Prepared::State {
   std::vector<Chain> chains;
   std::vector<std::atomic<bool>> missed;  // beside the chains
   ReportedCauses& reported;
+  GraphReferences graphs;
 };
 
 Prepared::Prepared(std::shared_ptr<Runner> runner, std::unique_ptr<Problem> problem, int64_t max_m)
@@ -127,14 +130,28 @@ Prepared::Prepared(std::shared_ptr<Runner> runner, std::unique_ptr<Problem> prob
       fields_(problem_->fields()),
       max_m_(max_m),
       state_(std::make_unique<State>(*runner_, *problem_, max_m)) {
+  release_retired();
   runner_->attach(*this);
 }
 
-Prepared::~Prepared() { runner_->detach(*this); }
+Prepared::~Prepared() {
+  runner_->detach(*this);
+  const GraphReferences& graphs = state_->graphs;
+  if (!graphs.any()) return;
+  struct Parts {  // in the order of the members
+    std::shared_ptr<Runner> runner;
+    std::unique_ptr<Problem> problem;
+    std::unique_ptr<State> state;
+  };
+  retire(std::make_shared<Parts>(Parts{std::move(runner_), std::move(problem_), std::move(state_)}), graphs);
+}
 
 Device& Prepared::device() const { return runner_->device(); }
 
-Queue Prepared::queue(Stream stream) const { return runner_->queue(stream); }
+Queue Prepared::queue(Stream stream) const {
+  if (state_->cuda != nullptr) state_->graphs.add_if_capturing(state_->cuda->api(), stream);
+  return runner_->queue(stream);
+}
 
 int64_t Prepared::workspace_bytes() const {
   int64_t bytes = 0;

@@ -35,7 +35,8 @@ class Prepared {
   Device& device() const;
   int64_t max_m() const { return max_m_; }
 
-  // For launches beside `run`, such as packing: it carries the runner's overlap switch.
+  // For launches beside `run`, such as packing: it carries the runner's overlap switch. A graph that is being captured
+  // on the stream keeps the kernels and their memory from then on, past this object's end.
   Queue queue(Stream stream) const;
 
   // Enough for every M and every step of fallback.

@@ -7,6 +7,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cache/cache.h"
+#include "runtime/runner/epilogue_variants.h"
 
 namespace gs {
 namespace {
@@ -18,6 +19,19 @@ bool sizes_fit(const Problem& problem, int64_t m) {
   } catch (const Error&) {
     return false;
   }
+}
+
+void add_range_ends(const Cache& cache, const CacheKey& key, std::vector<int64_t>& ends) {
+  for (const Bucket& bucket : cache.ranges(key, Size::kOverflow - 1)) ends.push_back(bucket.m_max);
+  std::ranges::sort(ends);
+}
+
+// Cuts the range, which holds `m`, at the nearest of `ends` on either side.
+void narrow_to(const std::vector<int64_t>& ends, int64_t m, MRange& range) {
+  const auto end = std::ranges::lower_bound(ends, m);
+  if (end == ends.end()) return;
+  range.m_max = std::min(range.m_max, *end);
+  if (end != ends.begin()) range.m_min = std::max(range.m_min, end[-1] + 1);
 }
 
 // The cause that matters: the gate's before a planner's, since that tactic was otherwise fit, and then the commonest.
@@ -63,10 +77,7 @@ Selector::Selector(const Problem& problem, const Target& target, const Selection
   std::erase_if(tactics_, [&](const auto& tactic) { return !allows(*tactic); });
   // Names break the model's ties, so that the order of a config changes nothing.
   std::sort(tactics_.begin(), tactics_.end(), [](const auto& a, const auto& b) { return a->name() < b->name(); });
-  if (options.cache == nullptr) return;
-  for (const Bucket& bucket : options.cache->ranges(CacheKey::of(target.device, problem.key()), Size::kOverflow - 1)) {
-    cache_ends_.push_back(bucket.m_max);
-  }
+  if (options.cache != nullptr) add_range_ends(*options.cache, CacheKey::of(target.device, problem.key()), cache_ends_);
 }
 
 PlannedTactic Selector::judge(Tactic& tactic, int64_t m) const {
@@ -116,10 +127,7 @@ Tactic* Selector::named(std::string_view name) {
 }
 
 void Selector::apply_cache(Ranking& ranking, int64_t m) {
-  if (const auto end = std::lower_bound(cache_ends_.begin(), cache_ends_.end(), m); end != cache_ends_.end()) {
-    ranking.range.m_max = std::min(ranking.range.m_max, *end);
-    if (end != cache_ends_.begin()) ranking.range.m_min = std::max(ranking.range.m_min, end[-1] + 1);
-  }
+  narrow_to(cache_ends_, m, ranking.range);
   const CacheAdvice advice = options_.cache->advise(CacheKey::of(target_.device, problem_.key()), m);
   const auto lose = [&](std::string reason) {
     if (ranking.lost_entry.empty()) ranking.lost_entry = std::move(reason);
@@ -150,11 +158,33 @@ void Selector::apply_cache(Ranking& ranking, int64_t m) {
   if (ranking.cached != nullptr) ranking.order.insert(ranking.order.begin(), ranking.cached);
 }
 
+// Only a tactic that the cost model could have chosen: it has not been verified on this problem.
+void Selector::borrow_winner(Ranking& ranking, int64_t m) {
+  const Cache& cache = *options_.cache;
+  if (!variants_) {
+    variants_ = epilogue_variants(cache, CacheKey::of(target_.device, problem_.key()));
+    for (const CachedProblem* variant : *variants_) add_range_ends(cache, variant->key, variant_ends_);
+  }
+  narrow_to(variant_ends_, m, ranking.range);
+  for (const CachedProblem* variant : *variants_) {
+    for (const CacheEntry* entry : cache.advise(variant->key, m).entries) {
+      const auto winner = std::ranges::find(ranking.order, entry->tactic, &Tactic::name);
+      if (winner == ranking.order.end() || (*winner)->tier() != Tier::kNative ||
+          (*winner)->fingerprint() != entry->fingerprint)
+        continue;
+      std::rotate(ranking.order.begin(), winner, winner + 1);
+      ranking.borrowed_from = variant;
+      return;
+    }
+  }
+}
+
 Ranking Selector::rank(int64_t m) {
   Ranking ranking;
   ranking.range = untuned_range(m);
   ranking.order = order_by_model(ranking.range);
   if (options_.cache != nullptr) apply_cache(ranking, m);
+  if (options_.cache != nullptr && ranking.cached == nullptr) borrow_winner(ranking, m);
   return ranking;
 }
 

@@ -13,10 +13,11 @@
 namespace gs {
 
 class Cache;
+struct CachedProblem;
 
 enum class Source {
   kCache,     // the tuned or pinned tactic
-  kModel,     // no usable entry: the cost model's first choice
+  kModel,     // no usable entry: the winner for another epilogue, or else the cost model's first choice
   kFallback,  // the cached tactic was refused, or nothing of the first tier was accepted
 };
 
@@ -44,10 +45,11 @@ struct Selection {
 // An order of tactics that holds for a range of M. Ranges tile all M, and end wherever a cache entry does.
 struct Ranking {
   MRange range;
-  Tactic* cached = nullptr;    // first in `order`
-  std::string lost_entry;      // why an entry that covers this range cannot be used, if so
-  bool is_stale = false;       // that reason is a tactic that has changed or gone, and not a pin
-  std::vector<Tactic*> order;  // without banned tactics
+  Tactic* cached = nullptr;                      // first in `order`
+  std::string lost_entry;                        // why an entry that covers this range cannot be used, if so
+  bool is_stale = false;                         // that reason is a tactic that has changed or gone, and not a pin
+  const CachedProblem* borrowed_from = nullptr;  // without `cached`: the variant whose winner is first in `order`
+  std::vector<Tactic*> order;                    // without banned tactics
   std::vector<Tactic*> banned;
 };
 
@@ -72,13 +74,16 @@ class Selector {
   PlannedTactic judge(Tactic& tactic, int64_t m) const;
   std::vector<Tactic*> order_by_model(MRange range) const;
   void apply_cache(Ranking& ranking, int64_t m);
+  void borrow_winner(Ranking& ranking, int64_t m);
 
   const Problem& problem_;
   Target target_;
   SelectionOptions options_;
-  Tactics tactics_;                  // of the allowed backends
-  Tactics discovered_;               // cached ones that only a live device had named
-  std::vector<int64_t> cache_ends_;  // the last M of each range with the same advice
+  Tactics tactics_;                                            // of the allowed backends
+  Tactics discovered_;                                         // cached ones that only a live device had named
+  std::vector<int64_t> cache_ends_;                            // the last M of each range with the same advice
+  std::optional<std::vector<const CachedProblem*>> variants_;  // found at the first miss
+  std::vector<int64_t> variant_ends_;
 };
 
 }  // namespace gs

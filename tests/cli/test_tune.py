@@ -125,7 +125,46 @@ def test_each_run_under_a_budget_gets_further(tune, workload):
         assert statuses == ["kept"] * done + ["tuned"] + ["out of time"] * (3 - done)
 
 
-def test_revalidation_renews_stale_winners_without_a_search(gemmsmith, tune, cache, tmp_path):
+def test_under_a_budget_every_problem_gets_its_small_m_first(tune, workload):
+    work = workload(2, m=(1, 64, 1024))
+    order = []
+    for _ in range(6):
+        rows = tune(work, *HOST, "--budget", 0.001)
+        assert [row["m_max"] for row in rows] == [1, 64, 1024] * 2
+        order += tuned_cases(row for row in rows if row["status"] == "tuned")
+    assert order == [(n, m) for m in (1, 64, 1024) for n in (32, 40)]
+
+
+def test_an_untuned_epilogue_starts_from_the_tuned_winner(gemmsmith, tune, cache):
+    def explain(m, *flags):
+        return gemmsmith.json("explain", *SHAPE, "--m", m, "--cache", cache, *flags)[0]
+
+    gemmsmith("cache", "ban", cache, "--tactic", "none")
+    untuned = explain(7)
+    winner = [one["tactic"] for one in untuned["candidates"] if one["accepted"]][-1]
+    tune(*SHAPE, "--m", 7, "--tactic", winner)
+    for epilogue in (("--bias", "channel"), ("--nonlinearity", "swiglu"), ("--output-format", "fp32")):
+        borrowed = explain(7, *epilogue)
+        assert (borrowed["chosen"], borrowed["source"]) == (winner, "model") and "epilogue" in borrowed["reason"]
+        assert explain(8, *epilogue)["chosen"] != winner
+    for another_product in (("--weights", "fp16"), ("--batch", 2), ("--batch-invariant",)):
+        assert explain(7, *another_product)["reason"] == ""
+    gemmsmith("cache", "ban", cache, *SHAPE, "--bias", "channel", "--tactic", winner)
+    assert explain(7, "--bias", "channel")["chosen"] == untuned["chosen"]
+
+    trials = cache.with_name("trials.csv")
+    tune(*SHAPE, "--m", 7, "--bias", "element", "--trials", trials)
+    assert next(csv.DictReader(trials.read_text().splitlines()))["tactic"] == winner
+
+
+def test_a_problem_that_is_listed_both_ways_is_timed_with_constant_weights(tune, cache, tmp_path):
+    work = tmp_path / "work.json"
+    work.write_text(json.dumps([{"m": 1, "n": 8, "k": 8, "constant_weights": flag} for flag in (False, True)]))
+    assert column(tune(work, *HOST), "status") == ["tuned", "kept"]
+    assert json.loads(cache.read_text())["problems"][0]["problem"]["constant_weights"]
+
+
+def test_revalidation_renews_stale_winners_and_searches_only_where_one_is_gone(gemmsmith, tune, cache, tmp_path):
     winners = column(tune(*SHAPE, "--m", "1,8,16"), "tactic")
     document = json.loads(cache.read_text())
     _, changed, gone = document["problems"][0]["entries"]
@@ -138,14 +177,16 @@ def test_revalidation_renews_stale_winners_without_a_search(gemmsmith, tune, cac
 
     assert sources() == ["cache", "model", "model"]
     trials = tmp_path / "trials.csv"
-    assert column(tune("--revalidate", *HOST, "--trials", trials, status=1), "status") == [
-        "kept",
-        "revalidated",
-        "failed",
-    ]
-    assert column(csv.DictReader(trials.read_text().splitlines()), "tactic") == [winners[1]]
-    assert sources() == ["cache", "cache", "model"]
-    assert column(tune(*SHAPE, "--m", "1,8,16"), "status") == ["kept", "kept", "tuned"]
+    assert column(gemmsmith.json("cache", "show", cache, *HOST), "status") == ["current", "stale", "stale"]
+    tune("--n", 8, "--k", 8, "--m", 1, *HOST)
+    assert "host_removed" in cache.read_text()
+    gemmsmith("cache", "ban", cache, "--tactic", winners[2], "--m-min", 9, "--m-max", 9)
+    renewed = tune("--revalidate", *HOST, "--trials", trials)
+    assert column(renewed, "status") == ["kept", "kept", "revalidated", "tuned"]
+    assert (renewed[3]["m_min"], renewed[3]["m_max"]) == (9, 16) and renewed[3]["tactic"] != winners[2]
+    timed = list(csv.DictReader(trials.read_text().splitlines()))
+    assert [row["tactic"] for row in timed if row["m"] == "8"] == [winners[1]] and len(timed) > 2
+    assert sources() == ["cache"] * 3 and "host_removed" not in cache.read_text()
 
 
 def test_tuning_obeys_pins_and_bans(gemmsmith, tune, cache):

@@ -29,7 +29,7 @@ int run_explain(const Arguments& arguments) {
     Selector selector(*item.problem, device.target(), {cache.get(), filter.backend});
     for (const int64_t m : item.m) {
       const Ranking ranking = selector.rank(m);
-      const Explanation explanation = {item, m, selector.select(ranking, m), ranking.lost_entry};
+      const Explanation explanation = {item, m, selector.select(ranking, m), ranking};
       if (as_json) {
         rows.push_back(explanation_json(explanation, device.description(), filter));
       } else if (as_overview) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "tools/cli/commands.h"
 #include "tools/cli/early_end.h"
@@ -90,6 +91,22 @@ Workload problems_in_cache(const Cache& cache, const DeviceDescription& device) 
   return workload;
 }
 
+// An engine may run one problem both ways, and they share an entry. The graphs, where time counts most, have constant
+// weights.
+void time_twins_with_constant_weights(Workload& workload) {
+  const auto identity = [](const WorkItem& item) {
+    return item.problem->key().describe() + item.problem->traffic().describe();
+  };
+  std::map<std::string, std::shared_ptr<const Problem>> constant;
+  for (const WorkItem& item : workload.items) {
+    if (item.fields.flag_or("constant_weights", false)) constant.emplace(identity(item), item.problem);
+  }
+  for (WorkItem& item : workload.items) {
+    const auto twin = constant.find(identity(item));
+    if (twin != constant.end() && !item.fields.flag_or("constant_weights", false)) item.problem = twin->second;
+  }
+}
+
 void print_bucket_problems(const WorkItem& item, const BucketReport& report) {
   for (const Measured& measured : report.measured) {
     if (measured.trial.failed()) print_failure(item, measured.trial);
@@ -106,17 +123,19 @@ void tune_workload(Tuner& tuner, const Workload& workload, const SelectedDevice&
   for (const WorkItem& item : workload.items) buckets += tuner.expect(item);
   Progress progress(buckets);
   const std::vector<std::string> labels = distinct_labels(workload.items);
-  for (size_t i = 0; i < labels.size(); ++i) {
-    const WorkItem& item = workload.items[i];
-    throw_if_interrupted();
-    tuner.tune(item, workload.model, [&](const BucketReport& report) {
-      summary.add(item, labels[i], report);
-      if (report.status == BucketReport::kKept || report.status == BucketReport::kOutOfTime) return;
-      progress.clear();
-      print_bucket_problems(item, report);
-      if (trials) trials->append(item, device.description(), report.measured);
-      progress.advance(fmt::format("{} M={}", labels[i], bucket_text(report.entry.bucket)));
-    });
+  for (const Bucket& pass : tuner.passes()) {
+    for (size_t i = 0; i < labels.size(); ++i) {
+      const WorkItem& item = workload.items[i];
+      throw_if_interrupted();
+      tuner.tune(item, pass, workload.model, [&](const BucketReport& report) {
+        summary.add(item, labels[i], report);
+        if (report.status == BucketReport::kKept || report.status == BucketReport::kOutOfTime) return;
+        progress.clear();
+        print_bucket_problems(item, report);
+        if (trials) trials->append(item, device.description(), report.measured);
+        progress.advance(fmt::format("{} M={}", labels[i], bucket_text(report.entry.bucket)));
+      });
+    }
   }
 }
 
@@ -136,6 +155,7 @@ int run_tune(const Arguments& arguments) {
   if (const auto path = arguments.text("trials")) trials.emplace(*path);
   note_foreign_entries(writer.cache(), device.description());
   if (!workload) workload = problems_in_cache(writer.cache(), device.description());
+  time_twins_with_constant_weights(*workload);
   if (rank.shard.count > 1) {
     const size_t all = workload->items.size();
     workload->items = items_of_shard(workload->items, rank.shard);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/text.h"
+#include "runtime/cache/cache.h"
 #include "tools/report/results.h"
 #include "tools/tuning/search/rejections.h"
 
@@ -87,6 +88,16 @@ void print_rejected(const std::vector<const PlannedTactic*>& rejected, bool in_f
   if (!in_full) print_rejections(causes.by_cause());
 }
 
+// Why no entry of the cache serves, where there is more to say than that it has none.
+std::string cache_note(const Explanation& explanation) {
+  const Ranking& ranking = explanation.ranking;
+  const std::vector<PlannedTactic>& chain = explanation.selection.chain;
+  const bool is_borrowed =
+      ranking.borrowed_from != nullptr && !chain.empty() && chain.front().tactic == ranking.order.front();
+  if (!ranking.lost_entry.empty() || !is_borrowed) return ranking.lost_entry;
+  return "it is untuned, and takes the winner for another epilogue: " + ranking.borrowed_from->key.problem.describe();
+}
+
 }  // namespace
 
 Json explanation_json(const Explanation& explanation, const DeviceDescription& device, const TacticFilter& filter) {
@@ -101,7 +112,7 @@ Json explanation_json(const Explanation& explanation, const DeviceDescription& d
           {"device", device.name},
           {"chosen", selection.chain.empty() ? Json() : Json(selection.chain.front().tactic->name())},
           {"source", source_name(selection.source)},
-          {"reason", selection.reason.empty() ? explanation.cache_note : selection.reason},
+          {"reason", selection.reason.empty() ? cache_note(explanation) : selection.reason},
           {"candidates", std::move(candidates)}};
 }
 
@@ -115,7 +126,7 @@ void print_explanation(const Explanation& explanation, const DeviceDescription& 
     print_formatted("  chosen: {} (source: {})\n", selection.chain.front().tactic->name(),
                     source_name(selection.source));
   }
-  for (const std::string& reason : {explanation.cache_note, selection.reason}) {
+  for (const std::string& reason : {cache_note(explanation), selection.reason}) {
     if (!reason.empty()) print_formatted("  {}\n", printable(reason));
   }
   print_accepted(matching(selection.chain, filter), explanation.m, in_full);

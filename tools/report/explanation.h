@@ -15,7 +15,7 @@ struct Explanation {
   const WorkItem& item;
   int64_t m;
   Selection selection;
-  std::string cache_note;  // why no entry of the cache serves, where there is more to say than that it has none
+  const Ranking& ranking;
 };
 
 // Both list only the tactics that pass `filter`.

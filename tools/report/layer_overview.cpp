@@ -35,7 +35,7 @@ std::string LayerOverview::spans_text(const std::vector<Span>& spans) {
 }
 
 void LayerOverview::add(const Explanation& explanation) {
-  const auto& [item, m, selection, cache_note] = explanation;
+  const auto& [item, m, selection, ranking] = explanation;
   if (layers_.empty() || layers_.back().item != &item) layers_.push_back({&item});
   Layer& layer = layers_.back();
   const Tactic* chosen = selection.chain.empty() ? nullptr : selection.chain.front().tactic;
@@ -44,7 +44,7 @@ void LayerOverview::add(const Explanation& explanation) {
   ++cases_[selection.source];
   if (chosen == nullptr) return;
   layer.estimates_us.push_back(chosen->estimate_us(m));
-  const std::string& reason = selection.reason.empty() ? cache_note : selection.reason;
+  const std::string& reason = selection.reason.empty() ? ranking.lost_entry : selection.reason;
   if (layer.note.empty() && !reason.empty()) layer.note = fmt::format("{} at M={}: {}", item.label(), m, reason);
 }
 

@@ -35,7 +35,8 @@ const char* status_name(BucketReport::Status status) { return kStatusWords.at(st
 }  // namespace
 
 void TuneSummary::add(const WorkItem& item, const std::string& label, const BucketReport& report) {
-  lines_.push_back({&item, label, report.status, report.was_stale, report.entry});
+  lines_.insert(std::ranges::upper_bound(lines_, &item, {}, &Line::item),
+                {&item, label, report.status, report.was_stale, report.entry});
   failed_ |= report.status == BucketReport::kUnserved;
   for (const Measured& measured : report.measured) failed_ |= measured.trial.failed();
 }
@@ -44,10 +45,10 @@ int64_t TuneSummary::count(BucketReport::Status status) const {
   return std::count_if(lines_.begin(), lines_.end(), [&](const Line& line) { return line.status == status; });
 }
 
-void TuneSummary::print_winners(const Target& target) const {
+void TuneSummary::print_winners(const Target& target, bool with_variants) const {
   TimingTable table("timed");
   for (const auto& [item, label, status, was_stale, entry] : lines_) {
-    if (entry.tactic.empty()) continue;
+    if (entry.tactic.empty() || (is_variant(*item) && !with_variants)) continue;
     const std::string timed = status == BucketReport::kTuned ? std::to_string(entry.candidates) : status_name(status);
     table.add({label, bucket_text(entry.bucket), entry.time_us, entry.isolated_us, entry.floor_us, entry.cublaslt_us,
                timed, entry.tactic});
@@ -86,7 +87,8 @@ void TuneSummary::print_failures() const {
 }
 
 void TuneSummary::print(const Target& target, const std::string& cache_path, double seconds, bool verbose) const {
-  print_winners(target);
+  print_winners(target, /*with_variants=*/verbose ||
+                            std::ranges::all_of(lines_, [](const Line& line) { return is_variant(*line.item); }));
   print_rejection_counts(/*for_each_problem=*/verbose);
   print_failures();
   std::vector<std::string> parts;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/base/error.h"
+#include "runtime/runner/epilogue_variants.h"
 
 namespace gs {
 namespace {
@@ -79,7 +80,7 @@ std::optional<LauncherRank> launcher_rank() {
 std::vector<WorkItem> items_of_shard(const std::vector<WorkItem>& items, Shard shard) {
   std::map<std::string, double> cost_by_key;
   for (const WorkItem& item : items) {
-    double& cost = cost_by_key[item.problem->key().describe()];
+    double& cost = cost_by_key[without_epilogue(item.problem->key()).describe()];
     for (const int64_t m : item.m) cost += 1 + item.problem->work(m).flops / kFlopsPerBucketCost;
   }
   std::vector<std::pair<std::string, double>> costliest_first(cost_by_key.begin(), cost_by_key.end());
@@ -98,8 +99,9 @@ std::vector<WorkItem> items_of_shard(const std::vector<WorkItem>& items, Shard s
   }
 
   std::vector<WorkItem> part;
-  std::copy_if(items.begin(), items.end(), std::back_inserter(part),
-               [&](const WorkItem& item) { return owner_by_key.at(item.problem->key().describe()) == shard.index; });
+  std::copy_if(items.begin(), items.end(), std::back_inserter(part), [&](const WorkItem& item) {
+    return owner_by_key.at(without_epilogue(item.problem->key()).describe()) == shard.index;
+  });
   return part;
 }
 

@@ -29,7 +29,8 @@ struct LauncherRank {
 // Throws bad input if a launcher's variables make no sense.
 std::optional<LauncherRank> launcher_rank();
 
-// In their order. The parts are about equally long to tune, and items with one cache key stay together.
+// In their order. The parts are about equally long to tune, and items that differ at most in their epilogue stay
+// together.
 std::vector<WorkItem> items_of_shard(const std::vector<WorkItem>& items, Shard shard);
 
 }  // namespace gs

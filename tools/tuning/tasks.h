@@ -9,6 +9,7 @@
 #include "tools/tuning/measure/tactic_index.h"
 #include "tools/tuning/search/filter.h"
 #include "tools/tuning/search/search.h"
+#include "tools/workloads/workload.h"
 
 namespace gs {
 
@@ -17,7 +18,7 @@ struct TuningOptions {
     kFillGaps,
     kOnlyMissing,  // likewise, but an entry from any kind of search will do
     kRetune,       // search again where there is an entry too
-    kRevalidate,   // verify the winners of stale entries, and search nowhere
+    kRevalidate,   // verify the winners of stale entries, and search only where one is gone
   };
 
   Mode mode = kFillGaps;
@@ -38,10 +39,16 @@ struct BucketTask {
   std::vector<std::string> banned = {};  // anywhere in the bucket
 };
 
-std::vector<BucketTask> plan_tasks(const Cache& cache, TacticIndex& tactics, const std::vector<Bucket>& buckets,
+// A variant is no part of a model's step, but what some engine makes of one of its layers. It may be searched briefly.
+inline bool is_variant(const WorkItem& item) { return item.count == 0; }
+
+std::vector<BucketTask> plan_tasks(const Cache& cache, TacticIndex& tactics, const WorkItem& item,
                                    const TuningOptions& options);
 
 // For CacheEntry::search. An entry from another kind of search does not stand in for this one.
-std::string describe_search(const Problem& problem, const TuningOptions& options, Effort effort);
+std::string describe_search(const Problem& problem, const TuningOptions& options, Effort effort, bool is_brief = false);
+
+// The entries that a search can start from: those that serve this M for the same product with another epilogue.
+std::vector<const CacheEntry*> entries_of_variants(const Cache& cache, TacticIndex& tactics, int64_t m);
 
 }  // namespace gs

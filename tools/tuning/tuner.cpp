@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/base/error.h"
+#include "runtime/runner/epilogue_variants.h"
 
 namespace gs {
 namespace {
@@ -56,8 +57,8 @@ void keep_record_of_search(const CacheEntry& stale, CacheEntry& renewed) {
 std::string why_unserved(const BucketTask& task, const SearchResult& result) {
   if (task.kind == BucketTask::kTimePin) return fmt::format("the pinned tactic {} did not pass; unpin it", task.tactic);
   if (task.kind == BucketTask::kRevalidate) {
-    return fmt::format("{} {}; tune without --revalidate to search again", task.tactic,
-                       result.measured.empty() ? "no longer exists or is refused" : "did not pass");
+    if (result.measured.empty()) return fmt::format("the pinned tactic {} is gone or refused; unpin it", task.tactic);
+    return fmt::format("{} did not pass; tune without --revalidate to search again", task.tactic);
   }
   return result.measured.empty() ? "nothing can run: no tactic was accepted" : "nothing can run: no tactic passed";
 }
@@ -65,11 +66,12 @@ std::string why_unserved(const BucketTask& task, const SearchResult& result) {
 }  // namespace
 
 struct Tuner::ProblemState {
+  const WorkItem& item;
+  History& history;
   TacticIndex tactics;
   Baseline baseline;
   CachedProblem unsaved;
-  std::set<std::string> failed = {};
-  std::vector<std::string> last_finalists = {};
+  std::string main_loop = sort_key(without_epilogue(unsaved.key.problem));
 };
 
 Tuner::Tuner(Profiler& profiler, const Target& target, CacheWriter& writer, TuningOptions options)
@@ -83,24 +85,31 @@ int64_t Tuner::expect(const WorkItem& item) {
   int64_t count = options_.mode == TuningOptions::kRevalidate ? 0 : std::ssize(item.m);
   if (writer_.cache().find(CacheKey::of(target_.device, item.problem->key())) != nullptr) {
     TacticIndex tactics(*item.problem, target_);
-    const std::vector<BucketTask> tasks = plan_tasks(writer_.cache(), tactics, item.buckets(), options_);
+    const std::vector<BucketTask> tasks = plan_tasks(writer_.cache(), tactics, item, options_);
     count = std::count_if(tasks.begin(), tasks.end(), [](const auto& task) { return task.kind != BucketTask::kKeep; });
   }
   budget_.expect(count);
   return count;
 }
 
-void Tuner::tune(const WorkItem& item, const std::string& model, const Observer& observe) {
+std::vector<Bucket> Tuner::passes() const {
+  constexpr int64_t kMostDecodeTokens = 32;
+  constexpr int64_t kMostBatchTokens = 512;
+  if (!options_.budget_s) return {Bucket()};
+  return {{1, kMostDecodeTokens}, {kMostDecodeTokens + 1, kMostBatchTokens}, {.m_min = kMostBatchTokens + 1}};
+}
+
+void Tuner::tune(const WorkItem& item, const Bucket& pass, const std::string& model, const Observer& observe) {
   const Problem& problem = *item.problem;
   const CacheKey key = CacheKey::of(target_.device, problem.key());
-  ProblemState state = {
-      {problem, target_}, {problem, target_}, {key, problem.fields(), {{model, item.name, item.count}}}};
+  ProblemState state = {item, histories_[&item], {problem, target_}, {problem, target_}, {key, problem.fields()}};
+  if (!is_variant(item)) state.unsaved.uses = {{model, item.name, item.count}};
   const auto save = [&] {
     if (!state.unsaved.entries.empty() || writer_.cache().find(key) != nullptr) writer_.save(std::move(state.unsaved));
   };
   try {
-    for (const BucketTask& task : plan_tasks(writer_.cache(), state.tactics, item.buckets(), options_)) {
-      observe(run_task(state, task));
+    for (const BucketTask& task : plan_tasks(writer_.cache(), state.tactics, item, options_)) {
+      if (pass.holds(task.bucket.m_max)) observe(run_task(state, task));
     }
   } catch (...) {
     save();
@@ -128,31 +137,52 @@ BucketReport Tuner::run_task(ProblemState& state, const BucketTask& task) {
   return report;
 }
 
-CandidateList Tuner::candidates_for(ProblemState& state, const BucketTask& task, Effort effort) {
-  CandidateQuery request = {.bucket = task.bucket, .filter = options_.filter};
-  if (task.kind == BucketTask::kSearch) {
-    request.also = discover_allowed(profiler_, {state.tactics.problem(), task.bucket.m_max}, options_.filter);
-    if (options_.filter.patterns.empty())
-      request.also.resize(std::min(request.also.size(), vendor_algorithms_at(effort)));
-  } else {
-    request.filter = {.patterns = {task.tactic}};
+SearchRequest Tuner::search_request(ProblemState& state, const BucketTask& task, Effort effort) {
+  SearchRequest request = {task.bucket, effort, task.tactic, state.history.last_finalists,
+                           options_.compare_with_cublaslt ? &state.baseline : nullptr};
+  if (task.kind != BucketTask::kSearch) return request;
+  const int64_t m = task.bucket.m_max;
+  for (const CacheEntry* entry : entries_of_variants(writer_.cache(), state.tactics, m)) {
+    if (request.incumbent.empty()) request.incumbent = entry->tactic;
+    request.hints.push_back(entry->tactic);
+    request.is_brief |= is_variant(state.item) && entry->bucket.m_max == m && effort != Effort::kExhaustive;
   }
-  if (!task.tactic.empty()) request.also.push_back(task.tactic);
-  CandidateList found = find_candidates(state.tactics, request);
+  const std::vector<std::string>& finalists = finalists_[{state.main_loop, m}];
+  request.hints.insert(request.hints.end(), finalists.begin(), finalists.end());
+  return request;
+}
+
+CandidateList Tuner::candidates_for(ProblemState& state, const BucketTask& task, const SearchRequest& request) {
+  CandidateQuery query = {.bucket = task.bucket, .filter = options_.filter};
+  if (task.kind == BucketTask::kSearch) {
+    query.also = discover_allowed(profiler_, {state.tactics.problem(), task.bucket.m_max}, options_.filter);
+    if (options_.filter.patterns.empty())
+      query.also.resize(
+          std::min(query.also.size(), vendor_algorithms_at(request.is_brief ? Effort::kQuick : request.effort)));
+  } else {
+    query.filter = {.patterns = {task.tactic}};
+  }
+  if (!request.incumbent.empty()) query.also.push_back(request.incumbent);
+  CandidateList found = find_candidates(state.tactics, query);
   exclude(found, task.banned, "banned in the cache");
-  if (task.kind == BucketTask::kSearch) exclude(found, state.failed, "failed at another M");
+  if (task.kind == BucketTask::kSearch) exclude(found, state.history.failed, "failed at another M");
   return found;
 }
 
 BucketReport Tuner::search_bucket(ProblemState& state, BucketTask task, Effort effort) {
   const Problem& problem = state.tactics.problem();
   BucketReport report = {.entry = {.bucket = task.bucket}};
-  CandidateList found = candidates_for(state, task, effort);
-  if (found.accepted.empty() && task.kind == BucketTask::kTimePin) {
-    report.note =
-        fmt::format("the pinned tactic {} is unknown or refused here, so the others were searched", task.tactic);
+  SearchRequest request = search_request(state, task, effort);
+  CandidateList found = candidates_for(state, task, request);
+  const bool may_be_replaced = task.kind == BucketTask::kRevalidate && !task.entry.value().is_of_pin();
+  if (found.accepted.empty() && (task.kind == BucketTask::kTimePin || may_be_replaced)) {
+    if (task.kind == BucketTask::kTimePin)
+      report.note =
+          fmt::format("the pinned tactic {} is unknown or refused here, so the others were searched", task.tactic);
     task.kind = BucketTask::kSearch;
-    found = candidates_for(state, task, effort);
+    task.tactic.clear();
+    request = search_request(state, task, effort);
+    found = candidates_for(state, task, request);
   }
   if (found.accepted.empty() && task.kind == BucketTask::kSearch && !options_.filter.patterns.empty()) {
     report.status = BucketReport::kNoMatch;
@@ -166,13 +196,11 @@ BucketReport Tuner::search_bucket(ProblemState& state, BucketTask task, Effort e
     report.note =
         fmt::format("the cached winner {} cannot compete under these flags, and loses its place", task.tactic);
 
-  SearchResult result = search(profiler_, problem, std::move(found.accepted),
-                               {task.bucket, effort, task.tactic, state.last_finalists,
-                                options_.compare_with_cublaslt ? &state.baseline : nullptr});
+  SearchResult result = search(profiler_, problem, std::move(found.accepted), request);
   report.entry = entry_from(task.bucket, result, std::move(found.rejections));
   report.entry.floor_us = floor_us(problem.work(task.bucket.m_max), target_.device);
-  report.entry.search = describe_search(problem, options_, effort);
-  for (const CachedFailure& failure : report.entry.failures) state.failed.insert(failure.tactic);
+  report.entry.search = describe_search(problem, options_, effort, request.is_brief);
+  for (const CachedFailure& failure : report.entry.failures) state.history.failed.insert(failure.tactic);
   if (task.kind == BucketTask::kTimePin) {
     report.status = BucketReport::kPinned;
     report.entry.search = kPinnedSearch;
@@ -184,7 +212,8 @@ BucketReport Tuner::search_bucket(ProblemState& state, BucketTask task, Effort e
     report.status = BucketReport::kUnserved;
     report.note = why_unserved(task, result);
   }
-  state.last_finalists = std::move(result.finalists);
+  if (task.kind == BucketTask::kSearch) finalists_[{state.main_loop, task.bucket.m_max}] = result.finalists;
+  state.history.last_finalists = std::move(result.finalists);
   state.unsaved.entries.push_back(report.entry);
   report.measured = std::move(result.measured);
   report.baseline_failures = std::move(result.baseline_failures);

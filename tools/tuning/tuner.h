@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -44,15 +45,26 @@ class Tuner {
   // Tells the budget what is to come. Returns the number of buckets that have no usable entry.
   int64_t expect(const WorkItem& item);
 
-  // Reports each bucket when it is done. Saves once, at the end or when something is thrown.
-  void tune(const WorkItem& item, const std::string& model, const Observer& observe);
+  // The ranges of M to take all items through, one after the other. Under a budget every item's small M come first.
+  std::vector<Bucket> passes() const;
+
+  // Tunes the buckets that end within `pass`, and reports each when it is done. Saves once, at the end or when
+  // something is thrown.
+  void tune(const WorkItem& item, const Bucket& pass, const std::string& model, const Observer& observe);
 
  private:
   struct ProblemState;
 
+  // What one item's buckets pass on to the next.
+  struct History {
+    std::set<std::string> failed;
+    std::vector<std::string> last_finalists;
+  };
+
   BucketReport run_task(ProblemState& state, const BucketTask& task);
   BucketReport search_bucket(ProblemState& state, BucketTask task, Effort effort);
-  CandidateList candidates_for(ProblemState& state, const BucketTask& task, Effort effort);
+  SearchRequest search_request(ProblemState& state, const BucketTask& task, Effort effort);
+  CandidateList candidates_for(ProblemState& state, const BucketTask& task, const SearchRequest& request);
 
   Profiler& profiler_;
   Target target_;
@@ -60,6 +72,8 @@ class Tuner {
   TuningOptions options_;
   Budget budget_;
   std::set<std::pair<std::string, std::vector<int64_t>>> expected_;  // problems and their token counts
+  std::map<const WorkItem*, History> histories_;
+  std::map<std::pair<std::string, int64_t>, std::vector<std::string>> finalists_;  // by main loop and M
 };
 
 }  // namespace gs

@@ -102,7 +102,7 @@ typedef struct gemmsmith_runner_options {
 GEMMSMITH_API gemmsmith_status gemmsmith_runner_create(const gemmsmith_runner_options* options,
                                                        gemmsmith_runner** runner);
 
-/* Kernels are unloaded once the runner and all its operations are destroyed: keep one while a graph may use them. */
+/* Its kernels stay loaded for as long as an operation, or a CUDA graph that captured one, may use them. */
 GEMMSMITH_API void gemmsmith_runner_destroy(gemmsmith_runner* runner);
 
 /* Counts of calls to run, over all of a runner's operations. A graph's replays are no calls. */
@@ -142,7 +142,7 @@ GEMMSMITH_API gemmsmith_status gemmsmith_op_workspace_bytes(const gemmsmith_op* 
 
 typedef enum gemmsmith_source {
   GEMMSMITH_SOURCE_CACHE = 0,
-  GEMMSMITH_SOURCE_MODEL = 1, /* untuned: the cost model's first choice */
+  GEMMSMITH_SOURCE_MODEL = 1, /* untuned: the winner for another epilogue, or else the cost model's first choice */
   GEMMSMITH_SOURCE_FALLBACK = 2
 } gemmsmith_source;
 

@@ -8,6 +8,8 @@
 #include "runtime/base/error.h"
 #include "runtime/device/auxiliary.h"
 #include "runtime/ops/gemm/pack/packing.h"
+#include "runtime/runner/prepared.h"
+#include "runtime/runner/runner.h"
 #include "tests/support/test.h"
 
 namespace gs::test {
@@ -25,6 +27,9 @@ struct FakeGpu {
   CUlaunchConfig config = {};
   std::map<CUlaunchAttributeID, CUlaunchAttributeValue> attributes;
   int64_t argument = 0;
+  unsigned long long context_id = 1;
+  std::optional<cuuint64_t> capture;
+  std::vector<std::function<void()>> graph_objects;  // each one's destructor
 };
 
 FakeGpu fake;
@@ -87,6 +92,15 @@ Driver fake_driver() {
   api.cuFuncSetAttribute = kSucceeds<[](CUfunction, CUfunction_attribute, int to) { fake.dynamic_shared_bytes = to; }>;
   api.stream_contexts = kSucceeds<[](CUstream, CUcontext* owner, CUgreenCtx*) { *owner = fake.stream_owner; }>;
   api.cuLaunchKernelEx = fake_launch;
+  api.cuCtxGetId = kSucceeds<[](CUcontext, unsigned long long* id) { *id = fake.context_id; }>;
+  api.capture_info = kSucceeds<[](CUstream, CUstreamCaptureStatus* status, cuuint64_t* id, auto...) {
+    *status = fake.capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *id = fake.capture.value_or(0);
+  }>;
+  api.cuUserObjectCreate = kSucceeds<[](CUuserObject*, void* data, CUhostFn destroy, auto...) {
+    fake.graph_objects.emplace_back([=] { destroy(data); });
+  }>;
+  api.cuGraphRetainUserObject = kSucceeds<[](auto...) {}>;
   return api;
 }
 
@@ -198,6 +212,30 @@ TEST_CASE("packing caps its grid, and below one block is refused before anything
   CHECK(fake.dynamic_shared_bytes == 0);
   pack_under("threads_per_launch=1000000");
   CHECK(fake.config.gridDimX == 1000000 / fake.config.blockDimX);
+}
+
+TEST_CASE("kernels stay loaded while a graph has them, and are not unloaded from a later context", "[device]") {
+  const Driver api = fake_driver();
+  const auto prepare = [](std::unique_ptr<Device> device) {
+    const auto runner = std::make_shared<Runner>(RunnerSettings{}, std::move(device));
+    return std::make_unique<Prepared>(runner, make_problem({{"op", "quantize"}, {"k", int64_t{128}}}), 1);
+  };
+  auto op = prepare(std::make_unique<CudaDevice>(api, 0, DeviceRequest{}));
+  for (const std::optional<cuuint64_t> capture : {std::optional<cuuint64_t>(), {7}, {7}, {8}}) {
+    fake.capture = capture;
+    op->queue(&fake_handles[2]);
+  }
+  REQUIRE(fake.graph_objects.size() == 2);
+  op.reset();
+  const bool is_reset = GENERATE(false, true);
+  if (is_reset) ++fake.context_id;
+  for (const auto& destroy_graph : fake.graph_objects) {
+    CHECK(fake.modules > 0);
+    destroy_graph();
+    prepare(open_device({.name = "host"}));
+  }
+  CHECK((fake.modules > 0) == is_reset);
+  CHECK(fake.retains == 0);
 }
 
 TEST_CASE("a sticky error is a lost device, and any other a system error", "[device]") {

@@ -4,6 +4,7 @@
 
 #include "kernels/args/gemm_operands.h"
 #include "runtime/device/cuda_device.h"
+#include "runtime/runner/retired.h"
 #include "tests/support/serving.h"
 #include "tests/support/test.h"
 
@@ -148,6 +149,31 @@ TEST_CASE("a first call can be captured, and replays after a larger M has used i
   for (const Fields& fields : one_of_each_operation()) check_replay(fields, {});
 }
 
+TEST_CASE("a graph outlives its operation and runner, which end after it", "[runner][gpu]") {
+  GS_REQUIRE_GPU();
+  const auto other = runner_on("cuda:0");
+  for (const Fields& fields : one_of_each_operation()) {
+    INFO(fields.describe());
+    const Served served(other, fields, 8);  // for the operands
+    auto runner = runner_on("cuda:0");
+    const std::weak_ptr<Runner> alive = runner;
+    auto op = std::make_unique<Prepared>(std::move(runner), make_problem(fields), 8);
+    auto replay = captured(other->device(), served.stream(),
+                           [&] { op->run(8, served.operands(), served.workspace(), served.stream()); });
+    op.reset();
+    release_retired();
+    CHECK_FALSE(alive.expired());
+    replay();
+    CHECK_THAT(served.mismatch(), is_nothing());
+    replay = nullptr;
+    for (int waited_ms = 0; !alive.expired() && waited_ms < 5000; ++waited_ms) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      release_retired();
+    }
+    CHECK(alive.expired());
+  }
+}
+
 TEST_CASE("a short or missing workspace gives a right result or an error", "[runner][gpu]") {
   GS_REQUIRE_GPU();
   const auto runner = runner_on("cuda:0");
@@ -199,7 +225,11 @@ TEST_CASE("two contexts each serve their own runner, and refuse the other's stre
   const Served primary(runner_on("cuda:0", settings), fields, 8);
 
   CUcontext context = nullptr;
+#if CUDA_VERSION >= 13000
   api.check(api.cuCtxCreate(&context, nullptr, 0, 0), "creating a context");
+#else
+  api.check(api.cuCtxCreate(&context, 0, 0), "creating a context");
+#endif
   const std::shared_ptr<CUctx_st> owned(context, api.cuCtxDestroy);
   const Served second(runner_on("cuda", settings), fields, 8);
   CHECK(as_cuda(second.prepared().device())->context() == context);

@@ -94,6 +94,7 @@ class BucketSearch {
   const std::string& name(size_t position) const { return tried_[position]->tactic->name(); }
 
   size_t wave_size() const {
+    if (request_.is_brief) return static_cast<size_t>(kSmallestWave);
     return static_cast<size_t>(std::clamp(kWaveRunsUs / shortlist_.best_us(), kSmallestWave, kLargestWave));
   }
 
@@ -108,6 +109,7 @@ class BucketSearch {
     }
     for (const Candidate* candidate : next_wave(kReachOfFirstWave)) wave.push_back(candidate);
     screen(wave);
+    if (request_.is_brief) return;
 
     const Elapsed elapsed;
     for (int waves = 1; waves < rule_.fewest_waves || elapsed.seconds() < rule_.screening_s; ++waves) {

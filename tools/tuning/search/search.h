@@ -22,8 +22,9 @@ struct SearchRequest {
   Bucket bucket;
   Effort effort = Effort::kNormal;
   std::string incumbent = {};           // stays unless it loses by more than the noise; by default, the first candidate
-  std::vector<std::string> hints = {};  // tried first: the best of a neighbouring bucket
+  std::vector<std::string> hints = {};  // tried first: the best of a neighbouring bucket, or for another epilogue
   Baseline* baseline = nullptr;         // null: no comparison
+  bool is_brief = false;                // the hints are known to be good, so only a few others join them
 };
 
 // A candidate's last word: its most precise timing, or what went wrong.

@@ -134,6 +134,9 @@ TEST_CASE("a search times few of many, and finds a kernel that the model underra
   CHECK(normal.winner->name() == "k12v0");
   CHECK(normal.measured.size() < 250);
   CHECK(profiler.search({.bucket = kSmallBucket, .effort = Effort::kQuick}).measured.size() < 50);
+  const SearchResult brief = profiler.search({.bucket = kSmallBucket, .hints = {"k12v0"}, .is_brief = true});
+  CHECK(brief.winner->name() == "k12v0");
+  CHECK(brief.measured.size() == 6);
   CHECK(profiler.search({.bucket = kSmallBucket, .effort = Effort::kExhaustive}).measured.size() == 1000);
 }
 
