@@ -58,7 +58,8 @@ struct Plan {
 
 class Launcher {
  public:
-  // `planner` takes a call's arguments, which are tensors, integers or None. It returns a Plan, or None to decline.
+  // `planner` takes a call's arguments, which are tensors, integers, flags or None. It returns a Plan, or None to
+  // decline.
   Launcher(TensorExchange exchange, nb::callable planner)
       : exchange_(std::move(exchange)), planner_(std::move(planner)) {}
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from gemmsmith import _core
 from gemmsmith._arrays import Array, Checker, Operand, new_array, view_of
-from gemmsmith._cuda import captured_operations, is_capturing
 from gemmsmith._problem import Problem, checked_integer
 
 Path = str | os.PathLike[str]
@@ -129,8 +128,6 @@ class Op(Generic[ProblemT]):
             raise TypeError(f'"stream" is {stream!r}, but must be an integer handle, or 0 for the default stream')
         fields = self._checker(m).fields_of(arrays)
         fields.update(numbers, m=m)
-        if stream != 0 and self.device != "host" and self not in captured_operations and is_capturing(stream):
-            captured_operations.add(self)
         if workspace is None and self.workspace_bytes == 0:
             self._launch(fields, 0, 0, stream)
             return

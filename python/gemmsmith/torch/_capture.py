@@ -9,7 +9,7 @@ import ctypes
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,10 @@ import numpy.typing as npt
 import torch
 from torch import Tensor
 
-from gemmsmith._cuda import CAPTURE_STATUS_ACTIVE, driver
-
 Words = npt.NDArray[np.uint64]
 
 # From cuda.h.
+_CAPTURE_STATUS_ACTIVE = 1
 _CAPTURE_MODE_RELAXED = 2
 _NODE_TYPE_KERNEL = 0
 _ERROR_INVALID_VALUE = 1
@@ -51,6 +50,11 @@ class _Kernel(NamedTuple):
     overlaps: list[int]  # the nodes that need not have ended when it starts
 
 
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
 def _check(result: int) -> None:
     if result != 0:
         raise _UnreadableError
@@ -58,8 +62,8 @@ def _check(result: int) -> None:
 
 def _argument_words(node: int) -> Words:
     params = _KernelNodeParams()
-    _check(driver().cuGraphKernelNodeGetParams_v2(c_void_p(node), byref(params)))
-    describe = driver().cuFuncGetParamInfo if params.function else driver().cuKernelGetParamInfo
+    _check(_driver().cuGraphKernelNodeGetParams_v2(c_void_p(node), byref(params)))
+    describe = _driver().cuFuncGetParamInfo if params.function else _driver().cuKernelGetParamInfo
     handle, offset, size = c_void_p(params.function or params.kernel), c_size_t(), c_size_t()
     arguments: list[bytes] = []
     while (result := describe(handle, c_size_t(len(arguments)), byref(offset), byref(size))) != _ERROR_INVALID_VALUE:
@@ -72,12 +76,12 @@ def _argument_words(node: int) -> Words:
 
 def _overlapped_nodes(node: int) -> list[int]:
     count = c_size_t()
-    _check(driver().cuGraphNodeGetDependencies_v2(c_void_p(node), None, None, byref(count)))
+    _check(_driver().cuGraphNodeGetDependencies_v2(c_void_p(node), None, None, byref(count)))
     if count.value == 0:
         return []
     # A CUgraphEdgeData has eight bytes, which are all zero for an ordinary dependency.
     nodes, edges = (c_void_p * count.value)(), (c_uint64 * count.value)()
-    _check(driver().cuGraphNodeGetDependencies_v2(c_void_p(node), nodes, edges, byref(count)))
+    _check(_driver().cuGraphNodeGetDependencies_v2(c_void_p(node), nodes, edges, byref(count)))
     return [earlier for earlier, edge in zip(nodes, edges, strict=True) if edge != 0]
 
 
@@ -85,7 +89,7 @@ def _overlapped_nodes(node: int) -> list[int]:
 def _kernel_at(capture_id: int, node: int) -> _Kernel | None:
     """None for other nodes, such as copies, which nothing overlaps. `capture_id` tells reused handles apart."""
     kind = c_int()
-    _check(driver().cuGraphNodeGetType(c_void_p(node), byref(kind)))
+    _check(_driver().cuGraphNodeGetType(c_void_p(node), byref(kind)))
     return _Kernel(_argument_words(node), _overlapped_nodes(node)) if kind.value == _NODE_TYPE_KERNEL else None
 
 
@@ -93,9 +97,9 @@ def _last_nodes(stream: int) -> tuple[int, list[int]]:
     """The capture's id, and the nodes that the stream's next launch will follow."""
     status, capture_id, count = c_int(), c_uint64(), c_size_t()
     nodes, edges = POINTER(c_void_p)(), c_void_p()
-    query = driver().cuStreamGetCaptureInfo_v3
+    query = _driver().cuStreamGetCaptureInfo_v3
     _check(query(c_void_p(stream), byref(status), byref(capture_id), None, byref(nodes), byref(edges), byref(count)))
-    if status.value != CAPTURE_STATUS_ACTIVE:
+    if status.value != _CAPTURE_STATUS_ACTIVE:
         raise _UnreadableError
     return capture_id.value, [nodes[index] for index in range(count.value)]
 
@@ -139,8 +143,8 @@ def outside_capture(device: torch.device) -> Iterator[None]:
         yield
         return
     mode = c_int(_CAPTURE_MODE_RELAXED)
-    driver().cuThreadExchangeStreamCaptureMode(byref(mode))
+    _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:
         yield
     finally:
-        driver().cuThreadExchangeStreamCaptureMode(byref(mode))
+        _driver().cuThreadExchangeStreamCaptureMode(byref(mode))

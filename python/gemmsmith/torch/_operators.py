@@ -15,12 +15,11 @@ from torch.compiler import is_dynamo_compiling
 from gemmsmith import _core
 from gemmsmith.torch._capture import may_load_early
 from gemmsmith.torch._gradients import without_derivatives
-from gemmsmith.torch._plans import MOE_OPERANDS, Mode, plan_linear, plan_moe, scales_in_layout
+from gemmsmith.torch._plans import MOE_OPERANDS, plan_linear, plan_moe, scales_in_layout
 from gemmsmith.torch._problems import DTYPE_OF, problem_of
 from gemmsmith.torch._runners import launchers
 
 _EXCHANGE = _core.TensorExchange(Tensor, torch.OutOfMemoryError)
-_EAGER = Mode.EAGER.value
 
 
 # Looked up once, since every call asks. torch.compile never gets as far as these.
@@ -54,14 +53,14 @@ def _launch(
     launcher = launchers.get(problem)
     if launcher is None:
         launcher = launchers[problem] = _core.Launcher(_EXCHANGE, partial(planner, problem))
-    stream, mode = 0, _EAGER
+    stream, loads_early = 0, False
     if inputs[0].is_cuda:
         # As Triton and Inductor do: torch.cuda.current_stream costs more than a launch.
         stream = torch._C._cuda_getCurrentRawStream(inputs[0].get_device())
         # The default stream cannot be captured.
         if stream != 0 and torch._C._cuda_isCurrentStreamCapturing():
-            mode = (Mode.CAPTURED_WITH_EARLY_LOADS if may_load_early(stream, inputs, weights) else Mode.CAPTURED).value
-    return launcher.launch(stream, *inputs, *weights, number, mode)
+            loads_early = may_load_early(stream, inputs, weights)
+    return launcher.launch(stream, *inputs, *weights, number, loads_early)
 
 
 def _linear(x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str) -> Tensor:

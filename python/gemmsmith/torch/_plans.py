@@ -5,7 +5,6 @@ A planner returns None for inputs that must first be copied into another layout.
 
 import math
 from collections.abc import Mapping
-from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ import torch
 from torch import Tensor
 
 from gemmsmith import Quantize, _core
-from gemmsmith._cuda import captured_operations
 from gemmsmith._formats import FORMATS, FOUR_BIT, ceil_div, round_up
 from gemmsmith._gemm import out_width
 from gemmsmith.torch import _runners as runners
@@ -29,12 +27,6 @@ _SCALES_PER_TMA_ROW = 4  # each row of block scales starts on 16 bytes
 
 Place = tuple[int, int]
 """The number of a call's output, scratch or argument, and an offset into it in bytes."""
-
-
-class Mode(IntEnum):
-    EAGER = 0
-    CAPTURED = 1
-    CAPTURED_WITH_EARLY_LOADS = 2
 
 
 def _as_matrix(tensor: Tensor) -> Tensor | None:
@@ -59,16 +51,14 @@ def _check_width(x: Tensor, k: int) -> None:
 class _Steps:
     """The runs of one call. They share a workspace, which starts the scratch; what passes between them follows it."""
 
-    def __init__(self, mode: int, device: torch.device, m: int) -> None:
-        self._mode, self._device, self._m = mode, device, m
+    def __init__(self, loads_early: bool, device: torch.device, m: int) -> None:
+        self._loads_early, self._device, self._m = loads_early, device, m
         self._steps: list[_core.Step] = []
         self._scratch_bytes = 0
 
     def prepare(self, text: str) -> Any:
-        is_early = self._mode == Mode.CAPTURED_WITH_EARLY_LOADS and hasattr(problem_of(text), "constant_weights")
-        op = runners.prepare(text, self._device, self._m, constant_weights=is_early)
-        if self._mode != Mode.EAGER:
-            captured_operations.add(op)
+        constant_weights = self._loads_early and hasattr(problem_of(text), "constant_weights")
+        op = runners.prepare(text, self._device, self._m, constant_weights)
         self._scratch_bytes = max(self._scratch_bytes, op.workspace_bytes)
         return op
 
@@ -139,7 +129,7 @@ def plan_linear(
     scales: Tensor | None,
     bias: Tensor | None,
     width: int,
-    mode: int,
+    loads_early: bool,
 ) -> _core.Plan | None:
     problem = problem_of(text)
     _check_width(x, problem.k)
@@ -154,7 +144,7 @@ def plan_linear(
     if rows is None:
         return None
     m = len(rows)
-    steps = _Steps(mode, weight.device, m)
+    steps = _Steps(loads_early, weight.device, m)
     product = steps.prepare(text)
     scales_name = "channel_scales" if problem.weights in FOUR_BIT else "weight_scales"  # packed ones hold their own
     operands = {"weights": (2, weight), scales_name: (3, scales), "bias": (4, bias)}
@@ -181,7 +171,7 @@ def plan_linear(
 
 
 def plan_moe(text: str, x: Tensor, routing: Tensor, routing_weights: Tensor | None, *rest: Any) -> _core.Plan | None:
-    *operands, first_expert, mode = rest
+    *operands, first_expert, loads_early = rest
     problem = problem_of(text)
     _check_width(x, problem.hidden)
     has_router = problem.router != "none"
@@ -196,6 +186,6 @@ def plan_moe(text: str, x: Tensor, routing: Tensor, routing_weights: Tensor | No
         "routing_weights": (2, None if routing_weights is None else _as_rows(routing_weights)),
         **dict(zip(MOE_OPERANDS, enumerate(operands, 3), strict=True)),
     }
-    steps = _Steps(mode, operands[0].device, len(rows))
+    steps = _Steps(loads_early, operands[0].device, len(rows))
     steps.add(steps.prepare(text), arguments, _OUT, first_expert=first_expert)
     return steps.plan(tuple(x.shape), DTYPE_OF[problem.activations])
