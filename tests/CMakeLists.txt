@@ -39,7 +39,7 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 # Other builds compile these. This target is never built: it gives clang-tidy their flags.
-file(GLOB other_sources CONFIGURE_DEPENDS fuzz/*.cpp install/*.c install/*.cpp)
+file(GLOB other_sources CONFIGURE_DEPENDS cli/samples/*.cpp fuzz/*.cpp install/*.c install/*.cpp)
 add_library(gemmsmith_lint_only OBJECT EXCLUDE_FROM_ALL ${other_sources})
 target_link_libraries(gemmsmith_lint_only PRIVATE gemmsmith_tools)
 set_target_properties(gemmsmith_lint_only PROPERTIES UNITY_BUILD OFF)

@@ -39,7 +39,7 @@ void set_unless_empty(Json& object, const char* name, const Items& items, ToJson
 }
 
 Json with_unknown(Json object, const UnknownMembers& members) {
-  for (const auto& [name, text] : members) object[name] = Json::parse(text);
+  for (const auto& [name, text] : members) object.get_ref<Json::object_t&>().emplace_back(name, parse_json(text, name));
   return object;
 }
 

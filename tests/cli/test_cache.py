@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-SAMPLE = Path(__file__).parent / "samples" / "cache_v1.json"
+SAMPLE = Path(__file__).parent / "samples" / "made_up_cache.json"
 LAYER = ("--device", "host", "--n", 48, "--k", 64)
 
 

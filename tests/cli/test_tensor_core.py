@@ -73,7 +73,7 @@ def test_the_example_scheduler_gives_the_same_tactics_from_another_cubin(gemmsmi
 
 def test_a_scheduler_written_for_the_first_release_gives_the_same_cubin(gemmsmith, gemmsmith_gen, root, documented):
     folder, _ = documented
-    sources = root / "tests/cli/samples/sources_v1"
+    sources = root / "tests/cli/samples/0.1.0/sources"
     gemmsmith_gen(root / "examples/extending/tile.json", "--source-dir", sources, "-o", folder / "v1.registry")
     old, new = (gemmsmith.json("list", folder / f"{name}.registry") for name in ("v1", "scheduler"))
     assert old[0]["hash"] == new[0]["hash"]

@@ -238,7 +238,7 @@ TEST_CASE("a null handle and a bad option are bad input, by name", "[interface]"
 TEST_CASE("tuning says what it lacks, and a failed one leaves the runner serving", "[interface]") {
   const TempDir folder;
   CHECK_THROWS_WITH(gm::Runner({.device = "host"}).tune(), contains("no cache"));
-  gm::Runner runner({.device = "host", .cache = folder / "tactics.json"});
+  gm::Runner runner({.device = "host", .cache = folder / "tactics.json", .log_level = "off"});
   CHECK_THROWS_WITH(runner.tune(), contains("prepare the operations first"));
   const gm::GemmOp op = runner.prepare(kSmallLayer);
   CHECK_THROWS_WITH(runner.tune({.m = {0}}), contains("start at 1"));
