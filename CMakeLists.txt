@@ -94,15 +94,16 @@ target_include_directories(gemmsmith_objects SYSTEM PRIVATE ${GEMMSMITH_SPDLOG_I
 set_source_files_properties(runtime/runner/log.cpp PROPERTIES COMPILE_DEFINITIONS SPDLOG_FMT_EXTERNAL
                                                               SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The runtime with its internals visible, for the programs and the tests.
+# The runtime with its internals visible, for the programs and the tests. They read the kernels from the shared library,
+# so that an installation holds them once.
 add_library(gemmsmith_runtime STATIC $<TARGET_OBJECTS:gemmsmith_objects>)
-target_link_libraries(gemmsmith_runtime PUBLIC gemmsmith_registry)
+target_link_libraries(gemmsmith_runtime PUBLIC gemmsmith_core PRIVATE gemmsmith)
 
 add_library(gemmsmith SHARED $<TARGET_OBJECTS:gemmsmith_objects>)
 add_library(gemmsmith::gemmsmith ALIAS gemmsmith)
 target_include_directories(gemmsmith PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(gemmsmith PRIVATE gemmsmith_registry)
+target_link_libraries(gemmsmith PRIVATE gemmsmith_core gemmsmith_registry)
 target_link_options(gemmsmith PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(gemmsmith PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
@@ -122,6 +123,9 @@ add_executable(gemmsmith::gen ALIAS gemmsmith-gen)
 # CMake would otherwise leave room for the installed run path in empty entries, which name the current folder.
 set_target_properties(gemmsmith gemmsmith_cli gemmsmith-gen PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                                                                        INSTALL_RPATH_USE_LINK_PATH ON)
+# The first is where a build folder and a wheel have the library.
+file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(TARGET gemmsmith_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib $ORIGIN/${lib_from_bin})
 
 # Only the runtime is on an engine's path. Optimising the programs as hard would add minutes to the build.
 foreach(target gemmsmith_config gemmsmith_command_line gemmsmith-gen gemmsmith_tools)

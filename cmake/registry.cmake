@@ -37,7 +37,7 @@ add_custom_command(
 set(registry_source ${PROJECT_BINARY_DIR}/generated/builtin_registry.cpp)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/builtin_registry.cpp.in ${registry_source} @ONLY)
 set_source_files_properties(${registry_source} PROPERTIES OBJECT_DEPENDS ${registry} SKIP_UNITY_BUILD_INCLUSION ON)
-add_library(gemmsmith_registry STATIC ${registry_source})
-target_link_libraries(gemmsmith_registry PUBLIC gemmsmith_core)
+add_library(gemmsmith_registry OBJECT ${registry_source})
+target_include_directories(gemmsmith_registry PRIVATE runtime/include)
 # Link-time optimisation would part the assembler's labels from their users.
 set_target_properties(gemmsmith_registry PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)

@@ -9,10 +9,9 @@ if(gemmsmith_ROOT)
   find_package(gemmsmith REQUIRED PATHS ${gemmsmith_ROOT} NO_DEFAULT_PATH)
 else()
   add_subdirectory(.. gemmsmith EXCLUDE_FROM_ALL)
-  # cuBLASLt is opened at run time, and NVIDIA's wheels put it in these folders.
-  set_target_properties(
-    gemmsmith gemmsmith_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
-                                       INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cublas/lib")
+  # Nothing in a wheel names a folder of the machine that built it.
+  set_target_properties(gemmsmith PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "")
+  set_target_properties(gemmsmith_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS binding/*.cpp)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from gemmsmith import _core
+from gemmsmith._cublaslt import prefer_own_cublaslt
 
 
 def main() -> None:
@@ -13,6 +14,7 @@ def main() -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    prefer_own_cublaslt()
     os.execv(program, [program, *sys.argv[1:]])
 
 

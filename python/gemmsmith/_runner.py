@@ -11,6 +11,7 @@ import numpy as np
 
 from gemmsmith import _core
 from gemmsmith._arrays import Array, Checker, Operand, new_array, view_of
+from gemmsmith._cublaslt import prefer_own_cublaslt
 from gemmsmith._problem import Problem, checked_integer
 
 Path = str | os.PathLike[str]
@@ -62,6 +63,8 @@ class Runner:
         # Arrays are checked against the device, so it needs its number.
         if device in ("cuda", "", None):
             raise ValueError(f'"device" is {device!r}, but must be "host" or a numbered GPU, such as "cuda:0"')
+        if device != "host":
+            prefer_own_cublaslt()
         self.device = device
         self._handle = _core.Runner(
             {

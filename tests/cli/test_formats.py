@@ -36,7 +36,9 @@ def is_within(old, new):
 
 def test_a_cache_and_its_journal_show_as_they_did(gemmsmith, release, cache):
     result = gemmsmith("cache", "show", cache, "--json")
-    assert is_within(json.loads(gzip.decompress((release / "cache_shown.json.gz").read_bytes())), json.loads(result.stdout))
+    assert is_within(
+        json.loads(gzip.decompress((release / "cache_shown.json.gz").read_bytes())), json.loads(result.stdout)
+    )
     assert result.stderr == ""
     gemmsmith("report", cache, "-o", cache.with_suffix(".html"))
 

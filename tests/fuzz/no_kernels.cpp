@@ -1,8 +1,9 @@
 // Stands in for the built-in registry, so that the fuzzers need no cubins.
-#include "runtime/device/builtin_registry.h"
+#include "gemmsmith/registry.h"
+#include "runtime/registry/registry.h"
 
-const gs::Registry& gs::builtin_registry() {
-  static const std::string bytes = encode_registry({}, "none");
-  static const Registry registry(bytes, "an empty registry");
-  return registry;
+const char* gemmsmith_builtin_registry(size_t* size) {
+  static const std::string bytes = gs::encode_registry({}, "none");
+  *size = bytes.size();
+  return bytes.data();
 }

@@ -9,6 +9,7 @@
 #include "gemmsmith/permute.h"
 #include "gemmsmith/problem.h"
 #include "gemmsmith/quantize.h"
+#include "gemmsmith/registry.h"
 #include "gemmsmith/runner.h"
 
 #endif
