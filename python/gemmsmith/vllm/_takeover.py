@@ -1,0 +1,172 @@
+"""Takes over one model's layers while vLLM loads it: survey, plan, tune, install, report."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+from vllm.distributed import get_tensor_model_parallel_rank
+
+import gemmsmith.torch as gs
+from gemmsmith import __version__
+from gemmsmith.torch._runners import prepare
+from gemmsmith.vllm import _speed as speed
+from gemmsmith.vllm import _tuning as tuning
+from gemmsmith.vllm._claim import REFUSALS, Claim, Demand
+from gemmsmith.vllm._options import read_options
+from gemmsmith.vllm._report import Left, Report, logger, reports
+from gemmsmith.vllm._survey import Survey, layers_of
+
+
+def _demands_of(claims: list[Claim]) -> list[Demand]:
+    return list(dict.fromkeys(demand for claim in claims for demand in claim.demands()))
+
+
+class Takeover:
+    def __init__(self, config: Any) -> None:
+        self.config = config
+        extra = config.additional_config if isinstance(config.additional_config, dict) else {}
+        self.options = read_options(extra.get("gemmsmith", {}))
+        self.report = Report()
+        self.claims: list[Claim] = []
+        self.has_begun = False
+        self._problems: dict[str, str] = {}
+
+    def begin(self, model: nn.Module) -> None:
+        """The layers hold a checkpoint's tensors, and vLLM is about to have their methods process them."""
+        self.has_begun = True
+        layers = dict(layers_of(model))
+        self._check_patterns(list(layers))
+        try:
+            self._choose(model, layers)
+        except (AttributeError, KeyError, TypeError) as error:
+            # No layer has changed yet, so vLLM can still run them all.
+            logger.warning("gemmsmith stands aside: this vLLM's layers differ from those that it knows.", exc_info=True)
+            self.claims, self.report.left = (
+                [],
+                dict.fromkeys(layers, f"this vLLM differs from those that we know ({error})"),
+            )
+        for claim in self.claims:
+            claim.install()
+
+    def _choose(self, model: nn.Module, layers: dict[str, nn.Module]) -> None:
+        survey = Survey(model, self.config, self.options)
+        for name, layer in layers.items():
+            try:
+                self.claims.append(survey.claim(name, layer))
+            except Left as reason:
+                self.report.left[name] = str(reason)
+        if not self.claims:
+            return
+        self.device: torch.device = next(self.claims[0].layer.parameters()).device
+        with tuning.quietly():
+            gs.configure()
+            self._keep(self._planner())
+            if self.claims:
+                self.report.tactics = self._tune()
+            self._keep(self._speed_check(must_be_tuned=not speed.is_measured(self.device)))
+        gs.configure(cache=self.options.cache, strict=self.options.strict)
+
+    def finish(self, model: nn.Module, reason_if_not_begun: str) -> None:
+        if not self.has_begun:
+            self.report.left = {name: reason_if_not_begun for name, _ in layers_of(model)}
+        self.report.left |= {claim.name: claim.refusal for claim in self.claims if claim.refusal}
+        taken = [claim for claim in self.claims if claim.is_processed]
+        self.report.taken = {claim.name: claim.describe() for claim in taken}
+        # Now, so that no request waits for kernels to load and vLLM's count of memory includes them.
+        for demand in _demands_of(taken):
+            for m in tuning.bucket_ends(demand.max_m):
+                prepare(demand.problem, self.device, m)
+        if taken:
+            # vLLM's cache of compiled graphs is keyed by additional_config, but knows nothing of plugins.
+            layers = repr([(claim.name, claim.problem) for claim in taken])
+            digest = hashlib.sha256(f"{__version__} {layers}".encode()).hexdigest()
+            self.config.additional_config[f"gemmsmith:{type(model).__name__}"] = digest
+        reports[model] = self.report
+        if get_tensor_model_parallel_rank() == 0:
+            logger.info("%s", self.report)
+
+    def _check_patterns(self, names: list[str]) -> None:
+        # Another stage or the draft model may have the layer.
+        if self.config.parallel_config.pipeline_parallel_size > 1 or self.config.speculative_config is not None:
+            return
+        for pattern in self.options.leave:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                raise ValueError(
+                    f'"{pattern}" in gemmsmith\'s "leave" matches no layer; they are named like {names[0]}'
+                )
+
+    def _keep(self, check: Callable[[Claim], None]) -> None:
+        """Keeps the claims that pass, if need be without their fusion."""
+
+        def refusal_of(claim: Claim) -> str | None:
+            try:
+                check(claim)
+            except REFUSALS as refusal:
+                return str(refusal)
+            return None
+
+        for claim in self.claims:
+            reason = refusal_of(claim)
+            if reason and claim.fusion:
+                claim.fusion = {}
+                reason = refusal_of(claim)
+            if reason:
+                self.report.left[claim.name] = reason
+        self.claims = [claim for claim in self.claims if claim.name not in self.report.left]
+
+    def _plan(self, claim: Claim) -> None:
+        kind = claim.kind()
+        if kind not in self._problems:
+            self._problems[kind] = claim.build().problem
+        claim.problem = self._problems[kind]
+
+    def _speed_check(self, must_be_tuned: bool) -> Callable[[Claim], None]:
+        runner = tuning.runner_for(self.device, self.options.cache)
+        check_tactics = cache(lambda demand: speed.check_tactics(demand, runner, must_be_tuned))
+
+        def check(claim: Claim) -> None:
+            self._plan(claim)
+            for demand in [] if self.options.force else claim.demands():
+                check_tactics(demand)
+
+        return check
+
+    def _planner(self) -> Callable[[Claim], None]:
+        """Finds a claim's problem, and spares the tuner those that we will not serve anyway."""
+        if speed.is_measured(self.device):
+            return self._speed_check(must_be_tuned=False)
+
+        def check(claim: Claim) -> None:
+            self._plan(claim)
+            if not self.options.force:
+                speed.check_contender(claim.problem)
+
+        return check
+
+    def _tune(self) -> str:
+        """Returns what the report says of it."""
+        began, path, demands = time.monotonic(), self.options.cache, _demands_of(self.claims)
+        missing = tuning.untuned(demands, self.device, path)
+        if not missing:
+            return f"Tactics from {path}"
+        done = f"Tactics from {path}"
+        if self.options.tune_seconds:
+            if get_tensor_model_parallel_rank() == 0:
+                logger.info(
+                    "gemmsmith tunes %d problems, once, for up to %g s.", len(missing), self.options.tune_seconds
+                )
+            ranks = self.config.parallel_config.world_size_across_dp
+            try:
+                tuning.tune(missing, self.device, path, self.options.tune_seconds, ranks)
+            except (OSError, RuntimeError, ValueError) as error:
+                logger.warning("gemmsmith's tuning failed, and what it had not finished runs untuned: %s", error)
+            missing = tuning.untuned(missing, self.device, path)
+            done = f"Tuned in {time.monotonic() - began:.0f} s into {path}"
+        return (
+            f"{done}; {len(missing)} of {len(demands)} problems are not tuned for every batch size" if missing else done
+        )

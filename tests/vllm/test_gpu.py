@@ -1,0 +1,133 @@
+"""Whole engines on a GPU, with CUDA graphs. They are independent, so `pytest -n` can run many at once."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from checkpoints import FORMATS, save_adapter, tolerance
+from gpu_engine import ARGUMENTS, FORCED_TOKEN, PROMPTS, STEPS
+from models import dequantised, distance, reference_logits, tensors_in
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+UNTUNED = {"additional_config": {"gemmsmith": {"tune_seconds": 0, "strict": True}}}
+UNCOMPILED = {
+    "compilation_config": {**ARGUMENTS["compilation_config"], "mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
+}
+
+
+def run(command, **variables):
+    ended = subprocess.run([sys.executable, *command], env=os.environ | variables, capture_output=True, text=True)
+    log = ended.stdout + ended.stderr
+    print(log)
+    assert ended.returncode == 0, log[-3000:]
+    return log
+
+
+@pytest.fixture
+def serve(tmp_path):
+    def serve(model, is_ours=True, arguments=UNTUNED, **steps):
+        job, result = (tmp_path / f"{is_ours}.{ending}" for ending in ("json", "pt"))
+        job.write_text(json.dumps({"model": model, "arguments": arguments, **steps}, default=str))
+        script = Path(__file__).with_name("gpu_engine.py")
+        run([script, job, result], GEMMSMITH_VLLM=str(int(is_ours)), VLLM_ENABLE_V1_MULTIPROCESSING="0")
+        return torch.load(result)
+
+    return serve
+
+
+@pytest.fixture
+def both(serve):
+    """Our results, then stock vLLM's."""
+
+    def both(model, **job):
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda is_ours: serve(model, is_ours, **job), (True, False)))
+
+    return both
+
+
+def reference(folder, added=None):
+    sequences = [prompt + [FORCED_TOKEN] * (STEPS - 1) for prompt, _ in PROMPTS]
+    return torch.cat([reference_logits(folder, tokens, added)[-STEPS:] for tokens in sequences])
+
+
+def check(what, logits, expected, bound):
+    print(f"distance: {what} {distance(logits, expected):.4f}")
+    assert distance(logits, expected) < bound
+
+
+def test_a_pretrained_model_tunes_once_and_is_as_near_to_fp32_as_stock(checkpoint, both, user_cache):
+    folder = checkpoint("smollm2", "bf16")
+    program = f"import vllm; vllm.LLM({str(folder)!r}, **{ARGUMENTS!r})"
+    assert "Tuned in" in run(["-c", program])
+    tuned = user_cache.read_bytes()
+
+    # Stock vLLM starts beside the graphs that were compiled for ours.
+    ours, stock = both(folder, arguments={})
+    assert (ours["report"]["left"], stock["report"]) == ({}, None)
+    assert user_cache.read_bytes() == tuned
+    assert ours["counters"]["hits"] > 0 == ours["counters"]["misses"] == ours["counters"]["fallbacks"]
+    assert stock["counters"]["hits"] == 0
+    expected = reference(folder)
+    check("stock from FP32", stock["logits"], expected, 0.02)
+    check("ours from FP32", ours["logits"], expected, 1.25 * distance(stock["logits"], expected))
+
+
+def test_a_lora_adapter_gives_stock_results(checkpoint, both, tmp_path):
+    folder = checkpoint("llama", "ct_int4")
+    shapes = {name: weight.shape for name, weight in dequantised(tensors_in(folder)).items() if "_proj" in name}
+    added = save_adapter(tmp_path / "adapter", shapes)
+    arguments = UNTUNED | UNCOMPILED | {"enable_lora": True, "max_lora_rank": 8}
+    ours, stock = both(folder, arguments=arguments, adapter=tmp_path / "adapter")
+
+    assert ours["report"]["left"] == {}
+    assert distance(ours["adapted"], ours["logits"]) > 0.3
+    check("from stock", ours["adapted"], stock["adapted"], 0.03)
+    check("from FP32", ours["adapted"], reference(folder, added), 0.03)
+
+
+@pytest.mark.parametrize(("architecture", "format_"), [("llama", "ct_int4"), ("qwen3_moe", "ct_fp8_channel")])
+def test_reloading_and_sleeping_give_stock_results(checkpoint, both, architecture, format_):
+    first, second = (checkpoint(architecture, format_, seed=seed) for seed in (0, 1))
+    ours, stock = both(first, arguments=UNTUNED | {"enable_sleep_mode": True}, other_model=second)
+
+    assert ours["report"]["left"] == {}
+    assert torch.equal(ours["woken"], ours["reloaded"])
+    assert torch.equal(ours["restored"], ours["logits"])
+    for step, folder in (("logits", first), ("reloaded", second)):
+        check(f"{step} from FP32", ours[step], reference(folder), tolerance(format_))
+        check(f"{step} from stock", ours[step], stock[step], tolerance(format_))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "format_", "is_compiled"),
+    [
+        ("llama", "by_modelopt_fp8_block", True),
+        ("gpt_oss", "mxfp4", True),
+        ("llama", "by_modelopt_fp8", False),
+        ("llama", "by_modelopt_nvfp4", False),
+        ("llama", "by_auto_round_gptq", False),
+        ("llama", "by_auto_round_awq", False),
+        ("llama", "ct_mxfp4", False),
+        ("biased", "ct_fp8_tensor", False),
+        ("qwen2_moe", "fp16", False),
+        ("qwen2_moe", "ct_nvfp4", False),
+        ("qwen3_moe", "ct_int4_zeros", False),
+        ("qwen3_moe", "gptq", False),
+        ("qwen3_moe", "awq", False),
+        ("glm4_moe", "fp8_block", False),
+    ],
+)
+def test_a_checkpoint_gives_its_logits(checkpoint, serve, architecture, format_, is_compiled):
+    folder = checkpoint(architecture, format_)
+    ours = serve(folder, arguments=UNTUNED | ({} if is_compiled else UNCOMPILED))
+
+    assert all(name.endswith("gate") for name in ours["report"]["left"])
+    assert any(kind.startswith(FORMATS[format_][1]) for kind in ours["report"]["taken"].values())
+    check("from FP32", ours["logits"], reference(folder), tolerance(format_))
