@@ -46,7 +46,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_G
   # It suspects every function that takes a temporary and returns a reference.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
 endif()
-add_compile_options("$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+# An engine's project may name no build type, and must still get a fast `run`.
+add_compile_options("$<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2;-ftree-vectorize>")
 if(GEMMSMITH_SANITIZERS)
   add_compile_options(-fsanitize=${GEMMSMITH_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GEMMSMITH_SANITIZERS})
@@ -129,7 +130,7 @@ set_property(TARGET gemmsmith_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib $
 
 # Only the runtime is on an engine's path. Optimising the programs as hard would add minutes to the build.
 foreach(target gemmsmith_config gemmsmith_command_line gemmsmith-gen gemmsmith_tools)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${target} PRIVATE $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O1>)
 endforeach()
 
 if(GEMMSMITH_INSTALL)

@@ -33,7 +33,10 @@ endif()
 file(STRINGS ${GEMMSMITH_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")
 string(REGEX MATCH "[0-9]+" cuda_version "${cuda_version}")
 if(cuda_version LESS 12040)
-  message(FATAL_ERROR "${GEMMSMITH_CUDA_INCLUDE_DIR} is older than CUDA 12.4. Set CUDAToolkit_ROOT to a newer one, "
+  set(too_old ${GEMMSMITH_CUDA_INCLUDE_DIR})
+  unset(GEMMSMITH_CUDA_INCLUDE_DIR CACHE) # so that the next run looks again
+  unset(GEMMSMITH_NVRTC_LIBRARY CACHE)
+  message(FATAL_ERROR "${too_old} is older than CUDA 12.4. Set CUDAToolkit_ROOT to a newer one, "
                       "or run scripts/quickstart, which fetches one into the build folder.")
 endif()
 # cuBLASLt, which is opened at run time, lies beside NVRTC.

@@ -110,8 +110,10 @@ int64_t read_tuned_at(MemberReader& in) {
   const std::string text = in.optional_text("tuned_at");
   if (text.empty()) return 0;
   std::tm parts{};
-  const char* end = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%SZ", &parts);
-  const int64_t seconds = end == text.c_str() + text.size() ? timegm(&parts) : -1;
+  const char* format = text.find('T') != std::string::npos ? "%Y-%m-%dT%H:%M:%S%z" : "%Y-%m-%d %H:%M:%S%z";
+  const char* end = strptime(text.c_str(), format, &parts);
+  const int64_t offset = parts.tm_gmtoff;
+  const int64_t seconds = end == text.c_str() + text.size() ? timegm(&parts) - offset : -1;
   if (seconds < 0) bad_input(R"("tuned_at" is "{:.80}", but must be a time such as 2026-03-01T12:00:00Z)", text);
   return seconds;
 }

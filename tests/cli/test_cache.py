@@ -97,6 +97,13 @@ def test_members_of_a_later_release_are_written_back(cache):
     assert cache.path.read_text().count('"later": {"list": [1, null]}') == 3
 
 
+@pytest.mark.parametrize("time", ["2026-03-01 12:00:00Z", "2026-03-01T12:00:00+00:00", "2026-03-01T17:30:00+05:30"])
+def test_a_time_that_another_tool_rewrote_is_the_same_time(cache, time):
+    cache.edit(lambda document: document["problems"][0]["entries"][0].update(tuned_at=time))
+    cache("ban", "--tactic", "generic")
+    assert '"tuned_at": "2026-03-01T12:00:00Z"' in cache.path.read_text()
+
+
 def test_tuning_removes_what_a_killed_writer_left_and_nothing_else(cache, tmp_path):
     left = tmp_path / "tactics.json.4711-0badcafe.tmp"
     others = [tmp_path / name for name in ("tactics.json.tmp", "tactics.json2.4711-0badcafe.tmp", "tactics.json.old")]

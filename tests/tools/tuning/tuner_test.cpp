@@ -1,3 +1,5 @@
+#include "tools/tuning/tuner.h"
+
 #include <fmt/core.h>
 
 #include <cstdlib>
@@ -9,6 +11,53 @@
 #include "tools/tuning/benchmark.h"
 
 namespace gs {
+namespace {
+
+// Every tactic passes, in a time that follows from its name alone.
+class NameTimedProfiler final : public Profiler {
+ public:
+  std::vector<std::string> discover(const Case& /*where*/, Side /*side*/) override { return {}; }
+
+  std::vector<Trial> verify(const Case& where, const std::vector<TacticRef>& refs, VerifyLevel /*level*/) override {
+    return time(where, refs, TimingLevel::kScreen);
+  }
+
+  std::vector<Trial> time(const Case& where, const std::vector<TacticRef>& refs, TimingLevel /*level*/) override {
+    std::vector<Trial> trials;
+    for (const TacticRef& ref : refs) {
+      const double time_us = 10 + 0.01 * static_cast<double>(ref.tactic.size());
+      trials.push_back({.tactic = ref.tactic, .m = where.m, .timing = {time_us, time_us}});
+    }
+    return trials;
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a layer's variant is searched briefly from the layer's winner, until it is asked for itself", "[tuning]") {
+  const test::TempDir folder;
+  const ResolvedDevice h100({.name = "h100"});
+  NameTimedProfiler profiler;
+  CacheWriter writer(folder / "tactics.json");
+  const auto tune = [&](const char* bias, int64_t count) {
+    const Fields fields = {{"n", int64_t{4096}}, {"k", int64_t{4096}}, {"bias", bias}};
+    const WorkItem item = {"down", fields, {16}, count, make_problem(fields)};
+    BucketReport last;
+    Tuner(profiler, {h100.description(), h100.catalog()}, writer, {.compare_with_cublaslt = false})
+        .tune(item, Bucket(), "model", [&](const BucketReport& report) { last = report; });
+    return last;
+  };
+  const BucketReport layer = tune("none", 32);
+  const BucketReport variant = tune("element", 0);
+  CHECK(variant.measured.at(0).trial.tactic == layer.entry.tactic);
+  CHECK(variant.entry.time_us <= layer.entry.time_us);
+  CHECK(variant.entry.candidates <= 12);
+  CHECK(layer.entry.candidates > 24);
+  for (const CachedProblem* problem : writer.cache().problems())
+    CHECK(problem->uses.empty() == problem->key.problem.has("bias"));
+  CHECK(tune("element", 0).status == BucketReport::kKept);
+  CHECK(tune("element", 1).entry.candidates > 24);
+}
 
 TEST_CASE("the library serves what the program tuned, and counts a miss beyond it", "[tuning]") {
   constexpr int64_t kN = 48;
