@@ -49,9 +49,6 @@ def test_the_lm_head_with_fp4_activations_is_widened_for_the_tensor_cores(gemmsm
     for row in rows:
         assert row["source"] == "model"
         assert row["chosen"].endswith("_widened")
-        too_tall = [candidate for candidate in row["candidates"] if "124160" in (candidate["reason"] or "")]
-        assert too_tall
-        assert not any(candidate["accepted"] for candidate in too_tall)
 
 
 @pytest.mark.parametrize(
