@@ -64,7 +64,7 @@ include(cmake/sources.cmake)
 # What the generator shares with the runtime: knobs, device descriptions and the registry format.
 set(core_folders runtime/base runtime/hardware runtime/registry)
 gemmsmith_sources(core_sources "${core_folders}")
-gemmsmith_embed_devices(device_list)
+gemmsmith_embed_files(device_list configs/devices runtime/hardware/device_files.h DeviceFile device_files)
 add_library(gemmsmith_core STATIC ${core_sources} ${device_list})
 target_include_directories(gemmsmith_core PUBLIC . runtime/include)
 target_compile_definitions(gemmsmith_core PUBLIC GEMMSMITH_VERSION="${PROJECT_VERSION}")
@@ -110,7 +110,9 @@ set_target_properties(gemmsmith PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 
 
 gemmsmith_sources(tools_sources tools EXCEPT tools/gen)
 list(REMOVE_ITEM tools_sources ${command_line_sources} tools/cli/main.cpp)
-add_library(gemmsmith_tools STATIC ${tools_sources})
+gemmsmith_embed_files(family_list configs/families tools/workloads/family/files.h FamilyFile family_files)
+set_source_files_properties(${family_list} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(gemmsmith_tools STATIC ${tools_sources} ${family_list})
 target_link_libraries(gemmsmith_tools PUBLIC gemmsmith_command_line gemmsmith_runtime PRIVATE ${GEMMSMITH_PCRE2_LIBRARY})
 target_include_directories(gemmsmith_tools SYSTEM PRIVATE ${GEMMSMITH_PCRE2_INCLUDE_DIR})
 

@@ -188,6 +188,25 @@ def test_the_head_alone_is_no_success_unless_asked_for(gemmsmith, tmp_path, comm
     gemmsmith(*arguments, "--where", "name=lm_head", cwd=tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("quantization", "name"),
+    [
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "bitsandbytes"),
+        ({"quant_method": "fp8", "fmt": "e5m2"}, "fp8_e5m2"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP6"}, "nvfp6"),
+    ],
+)
+def test_a_format_that_we_lack_is_named_and_aborts_nothing(read, quantization, name):
+    formats = column(read(LLAMA | {"quantization_config": quantization}), "weights")
+    assert formats == dict.fromkeys(DECODER, name) | {"lm_head": "bf16"}
+
+
+def test_one_group_a_row_is_whole_rows_where_the_tensors_cannot_tell(read):
+    int4 = {"type": "int", "num_bits": 4, "group_size": 512}
+    assert column(read(compressed_tensors(int4, None)), "group_size").items() >= {("o", -1), ("down", 512)}
+    assert column(read(LLAMA | {"quantization_config": GPTQ | {"group_size": 512}}), "group_size")["o"] == 512
+
+
 def test_some_skipped_layers_do_not_fail_the_rest(gemmsmith, tmp_path):
     quantization = GPTQ | {"dynamic": {".*mlp": {"bits": 3}}}
     (tmp_path / "config.json").write_text(json.dumps(LLAMA | {"quantization_config": quantization}))
@@ -256,12 +275,11 @@ def test_an_expression_leaves_its_modules_unquantised(read, expression):
 @pytest.mark.parametrize(
     ("config", "flags", "cause"),
     [
-        (LLAMA | {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, (), "MambaForCausalLM"),
+        (LLAMA | {"model_type": "rwkv", "architectures": ["RwkvForCausalLM"]}, (), "RwkvForCausalLM"),
         (LLAMA, ("--tp", 3), "3 does not divide 8"),
         (LLAMA, ("--ep", 2), "no experts"),
         (MIXTRAL, ("--ep", 3), "8 experts"),
         (LLAMA | {"hidden_size": None}, (), '"hidden_size" is missing'),
-        (LLAMA | {"quantization_config": {"quant_method": "bitsandbytes"}}, (), "bitsandbytes"),
         (LLAMA | {"quantization_config": {"quant_method": "awq", "bits": 4}}, ("--tp", 8), "group of 128"),
         (leaving_out("a{99999999999999999999}"), (), "cannot be read"),
         (leaving_out(r"(.*)*(.*)*\d$"), (), "match limit"),

@@ -11,6 +11,7 @@
 #include "tools/report/progress.h"
 #include "tools/report/results.h"
 #include "tools/tuning/benchmark.h"
+#include "tools/tuning/tasks.h"
 
 namespace gs {
 namespace {
@@ -110,7 +111,8 @@ class BenchRun {
 
 int run_bench(const Arguments& arguments) {
   const Elapsed elapsed;
-  const Workload workload = read_work(arguments);
+  Workload workload = read_work(arguments);
+  std::erase_if(workload.items, is_variant);
   const DeviceRequest request = read_device_request(arguments, DeviceNeed::kLive);
   const auto profiler = start_profiler(arguments, request);
   const SelectedDevice device(request);

@@ -84,7 +84,9 @@ Options work_options() {
       where_option(),
       {"tp", "N", "A model's tensor-parallel size"},
       {"ep", "N", "A model's expert-parallel size"},
-      {"fuse-activation", "", "A model's gate_up applies the activation too, as gemmsmith.torch.swap_layers makes it"},
+      {"family", "FILE", "Describes the layers of a model whose config alone is here"},
+      {"fuse-activation", "", "A model's gate_up always applies the activation too"},
+      {"no-variants", "", "Only each layer's own problem, not the other forms that engines run"},
       {"op", "NAME", "The operation: " + names},
       {"name", "TEXT", "What to call the problem"},
   };
@@ -99,7 +101,9 @@ WorkRequest read_work_request(const Arguments& arguments) {
           .where = read_conditions(arguments),
           .deployment = {.tp = arguments.integer("tp", 1, kMostRanks).value_or(1),
                          .ep = arguments.integer("ep", 1, kMostRanks).value_or(1),
-                         .fuses_activation = arguments.has("fuse-activation")}};
+                         .fuses_activation = arguments.has("fuse-activation"),
+                         .family_file = arguments.text("family")},
+          .variants = !arguments.has("no-variants")};
 }
 
 Workload read_work(const Arguments& arguments) {

@@ -5,7 +5,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/fields.h"
-#include "tools/workloads/text.h"
+#include "tools/workloads/common/text.h"
 
 namespace gs {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "runtime/base/error.h"
-#include "tools/workloads/text.h"
+#include "tools/workloads/common/text.h"
 
 namespace gs {
 

@@ -6,10 +6,10 @@
 #include "runtime/base/error.h"
 #include "runtime/cache/cache.h"
 #include "runtime/cache/misses.h"
+#include "tools/workloads/common/text.h"
 #include "tools/workloads/csv.h"
 #include "tools/workloads/shape_table.h"
 #include "tools/workloads/source.h"
-#include "tools/workloads/text.h"
 #include "tools/workloads/tunable_op.h"
 
 namespace gs {

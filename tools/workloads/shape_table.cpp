@@ -4,10 +4,10 @@
 #include <array>
 
 #include "runtime/base/error.h"
+#include "tools/workloads/common/text.h"
 #include "tools/workloads/csv.h"
 #include "tools/workloads/dtypes.h"
 #include "tools/workloads/source.h"
-#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/json.h"
+#include "tools/workloads/common/python_json.h"
+#include "tools/workloads/common/text.h"
 #include "tools/workloads/model/model.h"
-#include "tools/workloads/python_json.h"
 #include "tools/workloads/shape_list.h"
-#include "tools/workloads/text.h"
 #include "tools/workloads/workload_json.h"
 
 namespace gs {
@@ -23,12 +23,27 @@ bool looks_like_json(std::string_view text, const std::filesystem::path& path) {
          start.starts_with("/*");
 }
 
+std::filesystem::path folder_of(const std::filesystem::path& file) {
+  return file.has_parent_path() ? file.parent_path() : ".";
+}
+
+// `weights` is a folder or a safetensors file. A config beside them needs no key in particular, and may be missing.
+WorkSource read_checkpoint(const std::filesystem::path& config, const std::filesystem::path& weights,
+                           const Deployment& deployment) {
+  std::error_code unknown;
+  Json document = Json::object();
+  if (std::filesystem::exists(config, unknown))
+    document = parse_json(quote_non_finite_numbers(read_file(config, kMaxWorkFileBytes)), config.string());
+  return {read_model(document, config, weights, deployment), false, true};
+}
+
 }  // namespace
 
 void refuse_deployment(const Deployment& deployment, std::string_view source) {
   if (deployment != Deployment()) {
     bad_input(
-        "--tp, --ep and --fuse-activation are for a Hugging Face model, but {}, already one rank's and as it runs",
+        "--tp, --ep, --family and --fuse-activation are for a Hugging Face model, but {}, already one rank's and as it "
+        "runs",
         source);
   }
 }
@@ -38,12 +53,6 @@ bool operation_has_field(std::string_view op, std::string_view field) {
   return std::any_of(operations().begin(), operations().end(), [&](const Operation& operation) {
     return operation.name == op && std::any_of(operation.fields.begin(), operation.fields.end(), names_it);
   });
-}
-
-std::vector<int64_t> default_token_counts(int64_t max_m) {
-  std::vector<int64_t> counts = {1};
-  for (int64_t m = 8; m <= max_m; m *= 2) counts.push_back(m);
-  return counts;
 }
 
 WorkSource parse_work_file(std::string_view text, const std::filesystem::path& path, const Deployment& deployment) {
@@ -60,7 +69,11 @@ WorkSource parse_work_file(std::string_view text, const std::filesystem::path& p
   }
   std::vector<std::string> repeated_keys;
   const Json document = parse_json(quote_non_finite_numbers(text), name, &repeated_keys);
-  if (is_model_config(document)) return {read_model(document, path, deployment), false};
+  if (is_model_config(document)) {
+    const bool is_in_own_folder = path.filename() == "config.json";
+    return {read_model(document, path, is_in_own_folder ? std::optional(folder_of(path)) : std::nullopt, deployment),
+            false, true};
+  }
   if (!repeated_keys.empty()) bad_input("{}: {} is given twice; keep one", name, repeated_keys.front());
   Workload workload = workload_from_json(document, path);
   refuse_deployment(deployment, name + " lists problems");
@@ -69,11 +82,12 @@ WorkSource parse_work_file(std::string_view text, const std::filesystem::path& p
 
 WorkSource read_work_path(const std::filesystem::path& path, const Deployment& deployment) {
   std::error_code unknown;
-  const bool is_folder = std::filesystem::is_directory(path, unknown);
-  const std::filesystem::path file = is_folder ? path / "config.json" : path;
-  if (is_folder && !std::filesystem::exists(file, unknown))
-    bad_input("{} is a folder without a config.json; name a model's own folder, or a file", path.string());
-  return parse_work_file(read_file(file, kMaxWorkFileBytes), file, deployment);
+  if (std::filesystem::is_directory(path, unknown)) return read_checkpoint(path / "config.json", path, deployment);
+  if (path.extension() == ".safetensors") {
+    const bool is_shard = path.stem().string().find("-of-") != std::string::npos;
+    return read_checkpoint(path.parent_path() / "config.json", is_shard ? folder_of(path) : path, deployment);
+  }
+  return parse_work_file(read_file(path, kMaxWorkFileBytes), path, deployment);
 }
 
 }  // namespace gs

@@ -11,7 +11,6 @@
 
 namespace gs {
 
-inline constexpr int64_t kMaxWorkFileBytes = 64 * kMebibyte;
 inline constexpr size_t kMaxWorkItems = 1'000'000;
 inline constexpr size_t kMaxTokenCounts = 16384;  // of one problem
 
@@ -20,6 +19,7 @@ struct WorkSource {
   // False if a reader derived the fields. A problem that makes no sense is then left out, where a typed one is an
   // error.
   bool typed_by_user = true;
+  bool is_model = false;
 };
 
 // For work that is no model. `source` says what it is instead.
@@ -27,10 +27,7 @@ void refuse_deployment(const Deployment& deployment, std::string_view source);
 
 bool operation_has_field(std::string_view op, std::string_view field);
 
-// Buckets for every M up to `max_m`, a power of two from 8: 1, 2-8, and then doubling.
-std::vector<int64_t> default_token_counts(int64_t max_m = 8192);
-
-// Tells the kind by the content. A model's side files are looked for beside `path`.
+// Tells the kind by the content. A model's side files and weights are looked for beside `path`.
 WorkSource parse_work_file(std::string_view text, const std::filesystem::path& path, const Deployment& deployment);
 
 WorkSource read_work_path(const std::filesystem::path& path, const Deployment& deployment);

@@ -4,9 +4,9 @@
 #include <span>
 
 #include "runtime/base/error.h"
+#include "tools/workloads/common/text.h"
 #include "tools/workloads/csv.h"
 #include "tools/workloads/dtypes.h"
-#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {

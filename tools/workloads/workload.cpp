@@ -6,9 +6,10 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
-#include "tools/workloads/dtypes.h"
+#include "tools/workloads/common/text.h"
+#include "tools/workloads/overrides.h"
 #include "tools/workloads/source.h"
-#include "tools/workloads/text.h"
+#include "tools/workloads/variants.h"
 
 namespace gs {
 namespace {
@@ -38,42 +39,6 @@ void settle_token_counts(WorkItem& item, const std::vector<int64_t>& replacement
   if (item.m.front() < 1) bad_input("\"m\" holds {}, but must be at least 1", item.m.front());
   if (item.m.size() > kMaxTokenCounts)
     bad_input("\"m\" has {} token counts; the limit is {}", item.m.size(), kMaxTokenCounts);
-}
-
-// Flags beside a file change how its problems are computed, never which they are.
-void check_overrides(const Fields& overrides, const std::vector<WorkItem>& items) {
-  for (const Fields::Field& flag : overrides) {
-    const std::string& name = flag.first;
-    const auto states_size = [&](const WorkItem& item) {
-      return name != "group_size" && std::get_if<int64_t>(item.fields.find(name)) != nullptr;
-    };
-    const auto takes_it = [&](const WorkItem& item) {
-      return operation_has_field(to_text(*item.fields.find("op")), name);
-    };
-    if (name == "op" || name == "name" || std::any_of(items.begin(), items.end(), states_size))
-      bad_input("--{0} describes one problem and cannot go with a file; to filter the file, use --where {0}=...", name);
-    if (std::none_of(items.begin(), items.end(), takes_it))
-      bad_input("no problem of this file has a field \"{}\" for its flag to set", name);
-  }
-}
-
-Fields overridden(Fields fields, const Fields& overrides) {
-  const Value* weights = overrides.find("weights");
-  const Value* own_weights = fields.find("weights");
-  if (weights != nullptr && (own_weights == nullptr || *own_weights != *weights)) {
-    const auto is_fp16 = [&](const char* name) { return fields.has(name) && to_text(*fields.find(name)) == "fp16"; };
-    const bool is_fp16_model = is_fp16("weights") || is_fp16("activations") || is_fp16("output");
-    if (is_fp16("output")) fields.erase("output");
-    for (const char* bound : {"activations", "layout", "group_size", "zero_points"}) fields.erase(bound);
-    if (is_fp16_model && !overrides.has("activations")) {
-      fields.set("weights", to_text(*weights));
-      set_model_format(fields, "fp16");
-    }
-  }
-  for (const auto& [name, value] : overrides) {
-    if (operation_has_field(to_text(*fields.find("op")), name)) fields.set(name, value);
-  }
-  return fields;
 }
 
 // `tolerated` is the worst that only marks the item: kUnsupported, or kBadInput for both.
@@ -122,60 +87,12 @@ class WorkFilter {
   std::set<std::string> names_ = {"m", "name"};
 };
 
-// What a quantised checkpoint usually leaves in 16 bits. The layers of a tower have a slash in their names.
+// A workload file knows its layers by name alone.
 bool is_beside_decoder(const WorkItem& item) {
-  return lists_word("lm_head router shared_gate gdn_ba index_weights", item.name) ||
-         item.name.find('/') != std::string::npos;
-}
-
-std::vector<std::string> distinct_names(const std::vector<WorkItem>& items) {
-  std::vector<std::string> names;
-  std::set<std::string> seen;
-  for (const WorkItem& item : items) {
-    if (seen.insert(item.label()).second) names.push_back(item.label());
-  }
-  return names;
+  return item.is_beside_decoder || lists_word("lm_head router", item.name);
 }
 
 }  // namespace
-
-std::vector<Bucket> WorkItem::buckets() const {
-  std::vector<Bucket> buckets;
-  buckets.reserve(m.size());
-  for (const int64_t tokens : m) buckets.push_back({buckets.empty() ? 1 : buckets.back().m_max + 1, tokens});
-  return buckets;
-}
-
-Fields WorkItem::fields_at(int64_t tokens) const {
-  Fields result = {{"op", "gemm"}};
-  if (!name.empty()) result.set("name", name);
-  result.set("m", tokens);
-  for (const auto& [field, value] : fields) result.set(field, value);
-  return result;
-}
-
-std::string WorkItem::label() const {
-  return name.empty() ? brief_description(problem ? problem->key() : fields) : name;
-}
-
-std::string brief_description(const Fields& fields) {
-  std::string text;
-  for (const auto& [name, value] : fields) {
-    const auto* size = std::get_if<int64_t>(&value);
-    if (name == "op" || name == "weights") {
-      text += " " + to_text(value);
-    } else if (size != nullptr && (*size > 1 || name.size() == 1)) {
-      text += fmt::format(" {}={}", name, *size);
-    }
-  }
-  return text.erase(0, 1);
-}
-
-std::string problem_text(const Fields& fields) {
-  return join(fields, " ", [](const Fields::Field& field) {
-    return field.first == "op" ? to_text(field.second) : field.first + "=" + to_text(field.second);
-  });
-}
 
 Workload resolve_work(WorkSource source, const WorkRequest& request) {
   Workload workload = std::move(source.workload);
@@ -194,6 +111,9 @@ Workload resolve_work(WorkSource source, const WorkRequest& request) {
       settle_token_counts(item, request.m);
       if (!overrides.empty()) item.fields = overridden(std::move(item.fields), overrides);
       make_item_problem(item, tolerated);
+      if (item.problem && source.is_model) add_format_variants(item);
+      if (!item.problem || !request.variants) item.variants.clear();
+      if (item.problem) resolve_variants(item, overrides, source.typed_by_user);
     } catch (const Error& error) {
       if (!request.path) throw;
       const std::string place = source.typed_by_user ? fmt::format("problems[{}]", i) : "a problem";
@@ -227,31 +147,20 @@ Workload read_computable_workload(const WorkRequest& request) {
   if (!std::ranges::all_of(skipped, is_beside_decoder) && std::ranges::all_of(workload.items, is_beside_decoder)) {
     workload.shortfall = fmt::format(
         "every decoder layer was skipped, as none can be computed. If the rest is all you want, add --where name={}",
-        join(distinct_names(workload.items), ","));
+        join(workload.items, ",", [](const WorkItem& item) { return item.name; }));
   }
+  workload.items = with_variants_as_items(workload.items);
   return workload;
 }
 
 std::vector<std::string> causes_of_skipping(const std::vector<WorkItem>& items) {
-  constexpr size_t kMostNamed = 12;
-  std::map<std::string, std::vector<WorkItem>> by_cause;
+  std::map<std::string, std::vector<std::string>> by_cause;
   for (const WorkItem& item : items) {
-    if (!item.problem) by_cause[item.unsupported].push_back(item);
+    if (!item.problem) by_cause[item.unsupported].push_back(item.label());
   }
   std::vector<std::string> causes;
-  for (const auto& [cause, alike] : by_cause) {
-    std::vector<std::string> names = distinct_names(alike);
-    if (names.size() > kMostNamed) {
-      names[kMostNamed - 1] = fmt::format("and {} more", names.size() - kMostNamed + 1);
-      names.resize(kMostNamed);
-    }
-    causes.push_back(fmt::format("{}: {}", join(names, ", "), cause));
-  }
+  for (const auto& [cause, labels] : by_cause) causes.push_back(fmt::format("{}: {}", some_names(labels), cause));
   return causes;
-}
-
-void Workload::throw_if_short() const {
-  if (!shortfall.empty()) fail(ErrorKind::kNoTactic, "{}", shortfall);
 }
 
 }  // namespace gs

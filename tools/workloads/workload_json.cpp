@@ -5,8 +5,8 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cache/cache_text.h"
+#include "tools/workloads/common/text.h"
 #include "tools/workloads/source.h"
-#include "tools/workloads/text.h"
 
 namespace gs {
 namespace {
@@ -45,6 +45,20 @@ std::vector<int64_t> token_counts_from_json(const Json& json) {
   return counts;
 }
 
+std::vector<WorkVariant> variants_from_json(const Json& json) {
+  if (!json.is_array() || json.size() > kMaxProblemMembers)
+    bad_input("\"variants\" is {}, but must list up to {} objects of fields", describe_json(json), kMaxProblemMembers);
+  std::vector<WorkVariant> variants;
+  for (const Json& object : json) {
+    Fields& changes = variants.emplace_back().changes;
+    for (const auto& [typed_key, value] : fields_from_json(object)) {
+      const std::string key = ascii_lower(typed_key);
+      if (!is_remark(key)) changes.set(key, key == "name" ? value : plain_value(json_from_value(value), key));
+    }
+  }
+  return variants;
+}
+
 WorkItem item_from_json(const Json& json) {
   if (!json.is_object()) bad_input("found {} where an object with a problem's fields must be", describe_json(json));
   if (json.size() > kMaxProblemMembers) bad_input("it has {} fields; the limit is {}", json.size(), kMaxProblemMembers);
@@ -59,6 +73,8 @@ WorkItem item_from_json(const Json& json) {
       item.name = value.is_null() ? "" : string_member(value, key);
     } else if (key == "m") {
       item.m = token_counts_from_json(value);
+    } else if (key == "variants") {
+      item.variants = variants_from_json(value);
     } else if (key == "count") {
       item.count = positive_member(value, key, "a whole number from 1");
     } else if (key != "limit" || value != "Infinity") {  // which is no limit
@@ -100,6 +116,7 @@ Json work_item_json(const WorkItem& item) {
   Json object = json_from_fields(item.fields_at(1));
   object["m"] = item.m;
   if (item.count != 1) object["count"] = item.count;
+  for (const WorkVariant& variant : item.variants) object["variants"].push_back(json_from_fields(variant.changes));
   return object;
 }
 

@@ -57,7 +57,7 @@ int index_of_word(std::span<const std::string_view> words, const Fields& fields,
   const std::string given = to_text(*fields.find(name));
   const auto found = std::find(words.begin(), words.end(), given);
   if (found != words.end() && !given.empty()) return static_cast<int>(found - words.begin());
-  const std::string choices = join(words, ", ");
+  const std::string choices = join(words.subspan(words.front().empty() ? 1 : 0), ", ");
   if (words.data() == kFormatWords.data()) refuse_foreign_format(name, given, choices);
   bad_input("\"{}\" is \"{}\", but must be one of {}", name, given, choices);
 }

@@ -1,101 +1,147 @@
 #include "tools/workloads/model/model.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.h"
-#include "tools/workloads/model/blocks.h"
-#include "tools/workloads/python_json.h"
+#include "tools/workloads/common/text.h"
+#include "tools/workloads/family/describe.h"
+#include "tools/workloads/model/model_config.h"
+#include "tools/workloads/model/rank_problems.h"
+#include "tools/workloads/model/roles.h"
 
 namespace gs {
 namespace {
 
-constexpr int64_t kMaxModelLayers = 1024;
-
-// The folder's name, or the repository's where the folder is a snapshot in the hub's cache.
-std::string model_name(const std::filesystem::path& path) {
-  if (path.filename() != "config.json") return path.stem().string();
-  std::error_code unknown;
-  const std::filesystem::path folder = std::filesystem::absolute(path, unknown).lexically_normal().parent_path();
-  const std::string repository = folder.parent_path().parent_path().filename().string();
-  if (!repository.starts_with("models--")) return folder.filename().string();
-  return repository.substr(repository.rfind("--") + 2);
-}
-
-// Null if there is none. A config under another name may share its folder with other models' files.
-Json read_side_file(const std::filesystem::path& config_path, const char* name, std::vector<std::string>& notes) {
-  const std::filesystem::path path = config_path.parent_path() / name;
-  std::error_code unknown;
-  const bool exists = std::filesystem::exists(std::filesystem::symlink_status(path, unknown));
-  if (exists && config_path.filename() == "config.json")
-    return parse_json(quote_non_finite_numbers(read_file(path, kMaxWorkFileBytes)), path.string());
-  if (exists) notes.push_back(fmt::format("{} is not read, since the config beside it is not named config.json", name));
-  return {};
-}
-
-// ModelOpt's side file goes first, and GPTQ's older one last. `side_file` keeps the result alive.
-Settings quantization_settings(const Settings& config, const Settings& text, const std::filesystem::path& path,
-                               Json& side_file, std::vector<std::string>& notes) {
-  side_file = read_side_file(path, "hf_quant_config.json", notes);
-  if (!side_file.is_null()) {
-    const Settings side(side_file, "hf_quant_config.json");
-    const Settings modelopt = side.has("quantization") ? side.object("quantization") : side;
-    if (modelopt.has("quant_algo")) return modelopt;
-    if (!side.has("quantization")) bad_input(R"(hf_quant_config.json has neither "quantization" nor "quant_algo")");
-  }
-  for (const char* key : {"quantization_config", "compression_config"}) {
-    for (const Settings* part : {&config, &text}) {
-      const Settings own = part->object(key);
-      if (part->has(key)) return own.has("quantization") ? own.object("quantization") : own;
+// Every way in which a checkpoint's lists may name the module, or one of an expert's matrices.
+std::vector<std::string> full_paths(const Module& module, const std::vector<std::string_view>& layer_paths,
+                                    std::string_view matrices = "") {
+  std::vector<std::string> paths;
+  for (const std::string& own : module.paths) {
+    for (const std::string_view matrix : split_at(matrices, ' ')) {
+      const std::string within = matrix.empty() ? own : fmt::format("{}.{}", own, matrix);
+      if (module.layer == Module::kNoLayer) paths.insert(paths.end(), {within, "language_model." + within});
+      for (size_t i = 0; i < layer_paths.size() && module.layer != Module::kNoLayer; ++i)
+        paths.push_back(fmt::format("{}.{}.{}", layer_paths[i], module.layer, within));
     }
   }
-  side_file = read_side_file(path, "quantize_config.json", notes);
-  return side_file.is_null() ? Settings() : Settings(side_file, "quantize_config.json");
+  return paths;
 }
 
-std::string model_dtype(const Settings& config, const Settings& text, std::vector<std::string>& notes) {
-  for (const Settings* part : {&text, &config}) {
-    const std::string dtype = part->word(part->has("dtype") ? "dtype" : "torch_dtype");
-    if (dtype == "float16" || dtype == "half" || dtype == "fp16") return "fp16";
-    if (dtype == "bfloat16" || dtype == "bf16" || dtype == "auto" || dtype.starts_with("float8")) return "bf16";
-    if (dtype == "float32") {
-      notes.emplace_back("the checkpoint is float32, which engines serve in 16 bits: bf16 is assumed; see --weights");
-      return "bf16";
+void declare_precisions(std::vector<Module>& modules, const Quantization& quantization, std::string layers_path) {
+  if (quantization.names_language_model()) layers_path += "|model.language_model.layers|language_model.model.layers";
+  const std::vector<std::string_view> layers = split_at(layers_path, '|');
+  for (Module& module : modules) {
+    if (!module.quantized) continue;
+    if (module.experts == 0) {
+      module.precision =
+          quantization.of(full_paths(module, layers), module.is_head() ? ModuleRole::kLmHead : ModuleRole::kLinear);
+      continue;
     }
-    if (!dtype.empty()) bad_input("the dtype is \"{:.80}\", but must be bfloat16, float16 or float32", dtype);
+    const auto precision_of = [&](std::string_view matrices) {
+      return quantization.of(full_paths(module, layers, matrices), ModuleRole::kExpert);
+    };
+    module.precision = precision_of("0.up_proj 0.w3 up_proj gate_up_proj");
+    if (precision_of("0.down_proj 0.w2 down_proj") != module.precision) module.precision = {std::string(kMixedFormats)};
   }
-  return text.flag_or("fp16", false) ? "fp16" : "bf16";
 }
 
-std::vector<std::string> layer_prefixes(const Settings& config, const ModelFamily& family) {
-  if (family.attention == AttentionKind::kLegacyQwen) return {"transformer.h"};
-  if (!config.has("text_config") && !config.has("vision_config")) return {"model.layers"};
-  return {"model.language_model.layers", "language_model.model.layers", "model.layers"};
+// For a config that does not say: that of the 16-bit tensors.
+std::string dtype_of_tensors(const TensorHeaders& tensors) {
+  const auto any_is = [&](std::string_view dtype) {
+    return std::ranges::any_of(tensors, [&](const auto& tensor) { return tensor.second.dtype == dtype; });
+  };
+  return any_is("F16") && !any_is("BF16") ? "fp16" : "bf16";
 }
 
-Workload model_workload(const Settings& config, const std::filesystem::path& path, const Deployment& deployment) {
-  const Settings text = config.has("text_config") ? config.object("text_config") : config;
-  const auto [family, has_lm_head] = identify_model(config, text);
-  const Decoder decoder{*family, text, text.size("hidden_size"), text.size("num_hidden_layers")};
-  if (decoder.layer_count > kMaxModelLayers)
-    bad_input("\"num_hidden_layers\" is {}; the limit is {}", decoder.layer_count, kMaxModelLayers);
+class ModelReader {
+ public:
+  ModelReader(const ModelConfig& config, const Deployment& deployment, const FamilyCatalog& catalog, Workload& workload)
+      : config_(config),
+        deployment_(deployment),
+        catalog_(catalog),
+        family_name_(catalog.family_of(config.identity())),
+        family_(catalog.description(family_name_.value_or("decoder"))),
+        scope_(config.scope().within(family_)),
+        quantization_(config.quantization(scope_.look_up("tie_word_embeddings").truth(), workload.notes)),
+        notes_(workload.notes) {
+    notes_.insert(notes_.end(), quantization_.notes().begin(), quantization_.notes().end());
+  }
 
-  Json side_file;
-  const bool ties_by_default = family->model_types.starts_with("gemma");
-  const bool tied = text.flag_or("tie_word_embeddings", config.flag_or("tie_word_embeddings", ties_by_default));
-  Workload workload{.model = model_name(path), .items = {}, .notes = {}};
-  const Quantization quantization(quantization_settings(config, text, path, side_file, workload.notes), tied);
-  workload.notes.insert(workload.notes.end(), quantization.notes().begin(), quantization.notes().end());
+  std::vector<Module> from_family(const std::string& why_no_headers) {
+    if (!family_name_) {
+      const ModelIdentity identity = config_.identity();
+      bad_input(
+          "the architecture is unknown: \"model_type\" is \"{:.80}\" and \"architectures\" names \"{:.80}\". Either "
+          "name "
+          "the folder that has its safetensors files{}, or describe its layers in a file for --family (see "
+          "docs/families.md)",
+          identity.type, identity.class_name, why_no_headers.empty() ? "" : " (" + why_no_headers + ")");
+    }
+    if (!why_no_headers.empty()) notes_.push_back(why_no_headers + ", so the layers come from the config");
+    if (config_.document().contains("vision_config"))
+      notes_.emplace_back("the vision tower is left out; it is read from the folder's safetensors files");
+    std::vector<Module> modules = described(deployment_.tp);
+    declare_precisions(modules, quantization_, family_["layers_path"].get<std::string>());
+    return modules;
+  }
+
+  std::vector<Module> from_headers(const TensorHeaders& tensors) {
+    const auto declared = [&](const std::string& path) {
+      if (path.ends_with("lm_head")) return quantization_.of({path}, ModuleRole::kLmHead);
+      return quantization_.of({path},
+                              path.find(".experts.") == std::string::npos ? ModuleRole::kLinear : ModuleRole::kExpert);
+    };
+    const std::vector<Module> known =
+        family_name_ && can_be_described() ? described(deployment_.tp) : std::vector<Module>();
+    const Json conventions = catalog_.description("conventions");
+    const RoleSources sources = {known, conventions, scope_, config_.document(), deployment_.tp};
+    return modules_with_roles(stored_modules(tensors, declared), sources, notes_);
+  }
+
+ private:
+  std::vector<Module> described(int64_t ranks) const {
+    try {
+      return describe_model(family_, config_.scope(), ranks);
+    } catch (const Error& error) {
+      const ModelIdentity identity = config_.identity();
+      bad_input("{:.80}: {}", identity.class_name.empty() ? identity.type : identity.class_name, error.what());
+    }
+  }
+
+  // The headers need no key that a config leaves to its defaults.
+  bool can_be_described() const {
+    try {
+      return !described(1).empty();
+    } catch (const Error&) {
+      if (deployment_.family_file) throw;
+      return false;
+    }
+  }
+
+  const ModelConfig& config_;
+  const Deployment& deployment_;
+  const FamilyCatalog& catalog_;
+  std::optional<std::string> family_name_;
+  Json family_;
+  Scope scope_;
+  Quantization quantization_;
+  std::vector<std::string>& notes_;
+};
+
+Workload model_workload(const ModelConfig& config, const CheckpointHeaders& headers, const Deployment& deployment,
+                        const FamilyCatalog& catalog) {
+  Workload workload{.model = config.name(), .items = {}, .notes = headers.notes};
   if (deployment.tp > 1) workload.model += fmt::format(" tp={}", deployment.tp);
   if (deployment.ep > 1) workload.model += fmt::format(" ep={}", deployment.ep);
   if (deployment.fuses_activation) workload.model += " fused";
-  RankProblems rank(quantization, deployment, model_dtype(config, text, workload.notes),
-                    layer_prefixes(config, *family));
-  add_attention(decoder, rank);
-  add_feed_forward(decoder, rank);
-  if (has_lm_head)
-    rank.add_lm_head(decoder.size_or_usual("vocab_size", config.size_or("vocab_size", family->vocabulary)),
-                     decoder.hidden);
-  workload.items = rank.take();
+  ModelReader reader(config, deployment, catalog, workload);
+  std::vector<Module> modules =
+      headers.tensors.empty() ? reader.from_family(headers.unavailable) : reader.from_headers(headers.tensors);
+  if (modules.empty()) bad_input("the model has no linear layer");
+  const std::string dtype = config.dtype(workload.notes);
+  add_rank_problems(std::move(modules), deployment, dtype.empty() ? dtype_of_tensors(headers.tensors) : dtype,
+                    workload);
   return workload;
 }
 
@@ -106,11 +152,20 @@ bool is_model_config(const Json& document) {
          (document.contains("model_type") || document.contains("architectures") || document.contains("text_config"));
 }
 
-Workload read_model(const Json& document, const std::filesystem::path& path, const Deployment& deployment) {
+Workload read_model(const Json& document, const std::filesystem::path& path,
+                    const std::optional<std::filesystem::path>& weights, const Deployment& deployment) {
+  const FamilyCatalog catalog(deployment.family_file);
+  const CheckpointHeaders headers = weights ? read_checkpoint_headers(*weights) : CheckpointHeaders();
+  std::error_code unknown;
+  const bool lacks_config = weights && !std::filesystem::exists(path, unknown);
+  if (lacks_config && headers.tensors.empty()) {
+    bad_input("{} has no config.json, and {}; name a model's own folder, or a file", weights->string(),
+              headers.unavailable.empty() ? "no tensors in safetensors files" : headers.unavailable);
+  }
   try {
-    return model_workload(Settings(document, "the config"), path, deployment);
+    return model_workload(ModelConfig(document, path), headers, deployment, catalog);
   } catch (const Error& error) {
-    bad_input("{}: {}", path.string(), error.what());
+    bad_input("{}: {}", (lacks_config ? *weights : path).string(), error.what());
   }
 }
 

@@ -1,66 +1,26 @@
 #include "tools/workloads/model/module_patterns.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
 #include <fnmatch.h>
-#include <pcre2.h>
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/base/error.h"
-#include "tools/workloads/text.h"
+#include "tools/workloads/common/text.h"
 
 namespace gs {
 namespace {
 
-constexpr size_t kMaxPatterns = 20'000;
-
 // Both are far beyond what real lists take.
-constexpr uint32_t kMaxBacktrackingSteps = 1'000'000;
+constexpr size_t kMaxPatterns = 20'000;
 constexpr int kMaxMatchingSeconds = 10;
-
-PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
-
-std::string pcre2_message(int code) {
-  std::array<PCRE2_UCHAR, 256> message = {};
-  pcre2_get_error_message(code, message.data(), message.size());
-  return reinterpret_cast<const char*>(message.data());
-}
 
 }  // namespace
 
-// Checkpoints hold expressions for Python's re.match, whose lookaheads RE2 lacks.
-class ModulePatterns::Regex {
- public:
-  explicit Regex(std::string_view text) : text_(text) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(code_units(text), text.size(), PCRE2_ANCHORED, &error, &offset, nullptr));
-    if (!code_) bad_input("the expression \"{:.200}\" cannot be read: {}", text, pcre2_message(error));
-    pcre2_set_match_limit(context_.get(), kMaxBacktrackingSteps);
-  }
-
-  bool matches(std::string_view module) const {
-    const int result = pcre2_match(code_.get(), code_units(module), module.size(), 0, 0, data_.get(), context_.get());
-    if (result < 0 && result != PCRE2_ERROR_NOMATCH)
-      bad_input("the expression \"{:.200}\" cannot be matched: {}", text_, pcre2_message(result));
-    return result >= 0;
-  }
-
- private:
-  template <class Type>
-  using Owned = std::unique_ptr<Type, void (*)(Type*)>;
-
-  std::string text_;
-  Owned<pcre2_code> code_ = {nullptr, pcre2_code_free};
-  Owned<pcre2_match_data> data_ = {pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
-  Owned<pcre2_match_context> context_ = {pcre2_match_context_create(nullptr), pcre2_match_context_free};
-};
-
 void ModulePatterns::add(std::string_view pattern, size_t tag) {
   if (patterns_.size() >= kMaxPatterns) bad_input("a list has more than the limit of {} module patterns", kMaxPatterns);
+  names_language_model_ |= pattern.find("language_model") != std::string_view::npos;
   if (pattern.starts_with("re:")) {
-    patterns_.push_back({"", std::make_shared<Regex>(pattern.substr(3)), tag});
+    patterns_.push_back({"", Regex(pattern.substr(3)), tag});
     return;
   }
   if (pattern.starts_with('.')) pattern.remove_prefix(1);
@@ -68,7 +28,7 @@ void ModulePatterns::add(std::string_view pattern, size_t tag) {
   if (pattern.find_first_of("*?[") == std::string_view::npos) {
     names_.emplace(pattern, tag);
   } else {
-    patterns_.push_back({fmt::format("*.{}.*", pattern), nullptr, tag});
+    patterns_.push_back({fmt::format("*.{}.*", pattern), std::nullopt, tag});
   }
 }
 

@@ -2,11 +2,12 @@
 
 #include <chrono>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "tools/workloads/common/regex.h"
 
 namespace gs {
 
@@ -20,12 +21,13 @@ class ModulePatterns {
   // The tag of the longest name that matches, or else of the first pattern. `spellings` all name one module.
   std::optional<size_t> match(const std::vector<std::string>& spellings) const;
 
- private:
-  class Regex;
+  // Multimodal checkpoints name their layers within a "language_model".
+  bool names_language_model() const { return names_language_model_; }
 
+ private:
   struct Pattern {
     std::string glob;
-    std::shared_ptr<const Regex> regex;
+    std::optional<Regex> regex;
     size_t tag;
   };
 
@@ -33,6 +35,7 @@ class ModulePatterns {
 
   std::map<std::string, size_t, std::less<>> names_;
   std::vector<Pattern> patterns_;
+  bool names_language_model_ = false;
   mutable std::chrono::steady_clock::duration spent_ = {};
 };
 

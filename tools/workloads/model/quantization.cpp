@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.h"
+#include "tools/workloads/common/text.h"
 
 namespace gs {
 namespace {
@@ -13,20 +14,32 @@ constexpr const char* kActOrderNote =
     "input";
 
 ModulePrecision integer_precision(int64_t bits, int64_t group_size, bool zero_points) {
-  if (bits != 4) return {fmt::format("int{}", bits)};
-  return {.weights = "int4", .group_size = group_size > 0 ? group_size : -1, .zero_points = zero_points};
+  return {.weights = fmt::format("int{}", bits),
+          .inputs = "bf16",
+          .group_size = group_size > 0 ? group_size : -1,
+          .zero_points = zero_points,
+          .states_group_size = true};
 }
 
 ModulePrecision blocked_fp8_precision(const std::vector<int64_t>& block) {
   if (block.size() != 2) bad_input("an FP8 block size must be two numbers, such as [128, 128]");
   if (block[0] == kFp8BlockSize && block[1] == kFp8BlockSize) return {"fp8_block"};
+  if (block[0] == 1 && block[1] == 32) return {"mxfp8"};
   return {fmt::format("fp8_block_{}x{}", block[0], block[1])};
+}
+
+ModulePrecision fp8_precision(const Settings& settings) {
+  const std::string encoding = settings.word("fmt");
+  if (!encoding.empty() && encoding.find("e4m3") == std::string::npos) return {"fp8_" + encoding};
+  return settings.has("weight_block_size") ? blocked_fp8_precision(settings.integers("weight_block_size"))
+                                           : ModulePrecision{"fp8"};
 }
 
 ModulePrecision modelopt_precision(const Settings& settings) {
   const std::string algorithm = settings.word("quant_algo");
   if (algorithm.empty() || algorithm == "none" || algorithm == "no_quant") return {};
   if (algorithm == "fp8") return {"fp8"};
+  if (algorithm == "w8a16_fp8") return {"fp8", "bf16"};
   if (algorithm == "fp8_per_channel_per_token") return {"fp8_row"};
   if (algorithm == "fp8_pb_wo" || algorithm == "fp8_block_scales") return {"fp8_block"};
   if (algorithm == "nvfp4" || algorithm == "nvfp4_awq") return {"nvfp4", "nvfp4"};
@@ -36,7 +49,7 @@ ModulePrecision modelopt_precision(const Settings& settings) {
   if (algorithm == "w4a8_mxfp4_fp8") return {"mxfp4", "fp8"};
   if (algorithm == "w4a16_awq" || algorithm == "int4_awq")
     return integer_precision(4, settings.integer_or("group_size", -1, 128), settings.flag_or("has_zero_point", false));
-  bad_input("the ModelOpt \"quant_algo\" \"{:.80}\" is not a format that gemmsmith computes", algorithm);
+  return {algorithm};
 }
 
 ModulePrecision float8_group_precision(const Settings& weights) {
@@ -61,70 +74,59 @@ ModulePrecision group_precision(const Settings& group) {
   ModulePrecision precision;
   if (weights.word("type") != "float") {
     precision = integer_precision(bits, group_size, !weights.flag_or("symmetric", true));
+    precision.states_group_size = false;
   } else if (bits == 8) {
     precision = float8_group_precision(weights);
-    const std::string activations = input_bits == 16 ? "bf16" : float8_activations(inputs);
-    precision.activations = activations;
-    return precision;
   } else if (bits == 4 && (group_size == 16 || group_size == 32)) {
     precision = {group_size == 16 ? "nvfp4" : "mxfp4"};
   } else {
-    bad_input("{}-bit floats in groups of {} are not a format that gemmsmith computes", bits, group_size);
+    return {fmt::format("fp{}_in_groups_of_{}", bits, group_size)};
   }
-  if (input_bits == 16) return precision;
-  if (inputs.word("type") != "float") {
-    precision.activations = fmt::format("int{}", input_bits);
-  } else if (input_bits == 8) {
-    precision.activations = float8_activations(inputs);
+  if (input_bits == 16) {
+    precision.inputs = "bf16";
+  } else if (inputs.word("type") != "float") {
+    precision.inputs = fmt::format("int{}", input_bits);
   } else {
-    precision.activations = precision.weights;
+    precision.inputs = input_bits == 8 ? float8_activations(inputs) : precision.weights;
   }
   return precision;
 }
 
 }  // namespace
 
-int64_t ModulePrecision::block_k() const {
-  if (weights == "fp8_block") return kFp8BlockSize;
-  if (weights == "nvfp4") return 16;
-  if (weights == "mxfp4") return 32;
-  return group_size > 0 ? group_size : 1;
-}
-
-Quantization::Quantization(const Settings& settings, bool tied_lm_head) {
-  for (const char* list : {"ignore", "ignored_layers", "exclude_modules", "modules_to_not_convert"}) {
+Quantization::Quantization(const Settings& settings, const QuantizationContext& context) {
+  for (const char* list :
+       {"ignore", "ignored_layers", "exclude_modules", "modules_to_not_convert", "llm_int8_skip_modules"}) {
     for (const std::string& pattern : settings.strings(list)) excluded_.add(pattern);
   }
   const std::string method = settings.word("quant_method");
   if (method.starts_with("modelopt") || settings.has("quant_algo")) {
+    if (context.own.word("quant_method") == "fp8" && context.own.has("weight_block_size"))
+      underlying_ = fp8_precision(context.own);
     read_modelopt(settings);
-  } else if (method == "compressed-tensors" || method == "compressed_tensors") {
-    read_compressed_tensors(settings, tied_lm_head);
-  } else if (method == "fp8") {
-    read_fp8(settings);
+  } else if (lists_word("compressed-tensors compressed_tensors", method)) {
+    read_compressed_tensors(settings, context.tied_lm_head);
+  } else if (lists_word("fp8 deepseek_v4_fp8", method)) {
+    usual_ = fp8_precision(settings);
+    for (const std::string& dtype :
+         {context.expert_dtype, settings.word("expert_dtype"), settings.word("store_dtype")}) {
+      if (lists_word("fp4 mxfp4", dtype)) usual_for_experts_ = {"mxfp4", "fp8_block"};
+    }
+  } else if (method == "w4afp8") {
+    usual_ = {"fp8_block"};
+    usual_for_experts_ = {"int4", "fp8", settings.size_or("group_size", 128)};
   } else if (method == "fbgemm_fp8") {
     usual_ = {"fp8_row"};
-  } else if (method == "mxfp4") {
-    usual_ = {"mxfp4"};
-    experts_only_ = true;
-  } else if (method == "gptq" || (method.empty() && settings.has("desc_act"))) {
+  } else if (lists_word("mxfp4 gpt_oss_mxfp4", method)) {
+    usual_for_experts_ = {"mxfp4"};
+  } else if (lists_word("gptq gptq_marlin auto_gptq auto-round", method) ||
+             (method.empty() && settings.has("desc_act"))) {
     read_gptq(settings);
-  } else if (method == "awq") {
+  } else if (lists_word("awq awq_marlin auto_awq", method)) {
     read_awq(settings);
   } else if (!method.empty() || settings.has("bits") || settings.has("load_in_4bit")) {
-    bad_input(
-        "the \"quant_method\" \"{:.80}\" is unknown; known are awq, compressed-tensors, fbgemm_fp8, fp8, gptq, "
-        "modelopt and mxfp4",
-        method);
+    usual_ = {method.empty() ? "unnamed_quantisation" : method};
   }
-}
-
-void Quantization::read_fp8(const Settings& settings) {
-  const std::string encoding = settings.word("fmt");
-  if (!encoding.empty() && !encoding.starts_with("e4m3"))
-    bad_input("the FP8 \"fmt\" is \"{:.80}\", but gemmsmith computes e4m3 alone", encoding);
-  const bool blocked = settings.has("weight_block_size");
-  usual_ = blocked ? blocked_fp8_precision(settings.integers("weight_block_size")) : ModulePrecision{"fp8"};
 }
 
 void Quantization::read_gptq(const Settings& settings) {
@@ -155,6 +157,7 @@ void Quantization::read_awq(const Settings& settings) {
 
 // Its "config_groups" can disagree with "quantized_layers", which are what the tensors follow.
 void Quantization::read_modelopt(const Settings& settings) {
+  usual_ = underlying_;
   if (settings.word("quant_algo") != "mixed_precision") {
     usual_ = modelopt_precision(settings);
     return;
@@ -186,11 +189,11 @@ void Quantization::target(std::string_view pattern, const ModulePrecision& preci
 }
 
 ModulePrecision Quantization::of(const std::vector<std::string>& spellings, ModuleRole role) const {
-  if (excluded_.match(spellings)) return {};
+  if (excluded_.match(spellings)) return role == ModuleRole::kLmHead ? ModulePrecision() : underlying_;
   if (role == ModuleRole::kLmHead ? !targets_reach_lm_head_ : candidates_ && !candidates_->match(spellings)) return {};
   if (const auto position = targets_.match(spellings)) return targeted_[*position];
-  const bool takes_usual = role == ModuleRole::kLmHead ? lm_head_too_ : role == ModuleRole::kExpert || !experts_only_;
-  return takes_usual ? usual_ : ModulePrecision();
+  if (role == ModuleRole::kExpert) return usual_for_experts_.value_or(usual_);
+  return role == ModuleRole::kLinear || lm_head_too_ ? usual_ : ModulePrecision();
 }
 
 }  // namespace gs

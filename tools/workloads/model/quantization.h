@@ -4,22 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "tools/workloads/common/module.h"
 #include "tools/workloads/model/module_patterns.h"
 #include "tools/workloads/model/settings.h"
 
 namespace gs {
 
-// How one module's product is computed. Formats that no kernel computes keep a name of their own, such as "int8".
-struct ModulePrecision {
-  std::string weights = {};      // empty: the model's own 16-bit type
-  std::string activations = {};  // empty: the default for these weights
-  int64_t group_size = 0;        // INT4; -1 for whole rows
-  bool zero_points = false;
-
-  // How many elements along K share a scale, and so cannot be split between ranks.
-  int64_t block_k() const;
-
-  bool operator==(const ModulePrecision&) const = default;
+// What else in a model's config bears on its formats.
+struct QuantizationContext {
+  Settings own;  // its "quantization_config", even where a side file goes first
+  std::string expert_dtype;
+  bool tied_lm_head;
 };
 
 enum class ModuleRole { kLinear, kExpert, kLmHead };
@@ -27,16 +22,16 @@ enum class ModuleRole { kLinear, kExpert, kLmHead };
 // Which modules of a checkpoint are quantised, and how.
 class Quantization {
  public:
-  // From "quantization_config" or a side file's counterpart. Throws bad input for an unknown method.
-  Quantization(const Settings& settings, bool tied_lm_head);
+  // From "quantization_config" or a side file's counterpart. An unknown method gives its name as the format.
+  Quantization(const Settings& settings, const QuantizationContext& context);
 
   // `spellings` all name one module, as checkpoints differ in their prefixes.
   ModulePrecision of(const std::vector<std::string>& spellings, ModuleRole role) const;
 
+  bool names_language_model() const { return excluded_.names_language_model() || targets_.names_language_model(); }
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
-  void read_fp8(const Settings& settings);
   void read_gptq(const Settings& settings);
   void read_awq(const Settings& settings);
   void read_modelopt(const Settings& settings);
@@ -44,7 +39,8 @@ class Quantization {
   void target(std::string_view pattern, const ModulePrecision& precision);
 
   ModulePrecision usual_;  // of a module that no list names
-  bool experts_only_ = false;
+  std::optional<ModulePrecision> usual_for_experts_;
+  ModulePrecision underlying_;  // of what ModelOpt passed over, in a model that was quantised before
   bool lm_head_too_ = false;
   bool targets_reach_lm_head_ = true;
   std::optional<ModulePatterns> candidates_;  // if any, no other module of a layer is quantised

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.h"
-#include "tools/workloads/text.h"
+#include "tools/workloads/common/text.h"
 
 namespace gs {
 namespace {
@@ -42,12 +42,6 @@ int64_t Settings::size(std::string_view key) const {
 int64_t Settings::integer_or(std::string_view key, int64_t least, int64_t otherwise) const {
   const Json* value = find(key);
   return value == nullptr ? otherwise : setting_as_integer(key, *value, least);
-}
-
-double Settings::number_or(std::string_view key, double otherwise) const {
-  const Json* value = find(key);
-  if (value != nullptr && !value->is_number()) refuse_setting(key, *value, "a number");
-  return value == nullptr ? otherwise : value->get<double>();
 }
 
 bool Settings::flag_or(std::string_view key, bool otherwise) const {

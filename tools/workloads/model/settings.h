@@ -27,7 +27,6 @@ class Settings {
   int64_t size(std::string_view key) const;  // from 1
   int64_t size_or(std::string_view key, int64_t otherwise) const { return has(key) ? size(key) : otherwise; }
   int64_t integer_or(std::string_view key, int64_t least, int64_t otherwise) const;
-  double number_or(std::string_view key, double otherwise) const;
   bool flag_or(std::string_view key, bool otherwise) const;
   std::string word(std::string_view key) const;  // in lower case; empty if missing
 

@@ -1,4 +1,4 @@
-#include "tools/workloads/text.h"
+#include "tools/workloads/common/text.h"
 
 #include <algorithm>
 

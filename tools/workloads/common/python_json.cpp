@@ -1,4 +1,4 @@
-#include "tools/workloads/python_json.h"
+#include "tools/workloads/common/python_json.h"
 
 #include <algorithm>
 
