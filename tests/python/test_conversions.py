@@ -167,3 +167,16 @@ def test_tracers_see_the_calls(device, tracer):
 def test_meta_tensors_give_the_shape():
     out = Block("cpu").to("meta")(torch.empty(5, 128, dtype=torch.bfloat16, device="meta"))
     assert (out.shape, out.device.type) == ((5, 128), "meta")
+
+
+def test_a_graph_break_beside_a_call_does_no_harm(device):
+    block, x = Block(device, "fp8_row"), integers(3, 128, device=device)
+
+    def broken(x):
+        for _ in range(2):  # a break within a loop leaves this frame to Python, but not those that it calls
+            torch._dynamo.graph_break()
+            x = block(x)
+        return x
+
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(broken, backend="aot_eager")(x), block(block(x)))

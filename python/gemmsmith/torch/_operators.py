@@ -50,9 +50,9 @@ def _launch(
     number: int,
 ) -> Any:
     """The output, or None if the inputs must be copied first."""
-    launcher = launchers.get(problem)
-    if launcher is None:
-        launcher = launchers[problem] = _core.Launcher(_EXCHANGE, partial(planner, problem))
+    launch = launchers.get(problem)
+    if launch is None:
+        launch = launchers[problem] = _core.Launcher(_EXCHANGE, partial(planner, problem)).launch
     stream, loads_early = 0, False
     if inputs[0].is_cuda:
         # As Triton and Inductor do: torch.cuda.current_stream costs more than a launch.
@@ -60,7 +60,7 @@ def _launch(
         # The default stream cannot be captured.
         if stream != 0 and torch._C._cuda_isCurrentStreamCapturing():
             loads_early = may_load_early(stream, inputs, weights)
-    return launcher.launch(stream, *inputs, *weights, number, loads_early)
+    return launch(stream, *inputs, *weights, number, loads_early)
 
 
 def _linear(x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str) -> Tensor:
@@ -96,7 +96,8 @@ def _fake_linear(x: Tensor, *rest: Any) -> Tensor:
 
 def _define(name: str, parameters: str, real: Callable[..., Tensor], fake: Callable[..., Tensor]) -> None:
     torch.library.define(f"gemmsmith::{name}", f"({parameters}) -> Tensor")
-    torch.library.impl(f"gemmsmith::{name}", ("cpu", "cuda"), real)
+    # Unlike torch.library.impl, this keeps torch.compile out of `real` after a graph break.
+    torch.library.register_kernel(f"gemmsmith::{name}", ("cpu", "cuda"), real)
     torch.library.register_fake(f"gemmsmith::{name}", fake)
 
 

@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
-from gemmsmith import Runner, _core
+from gemmsmith import Runner
 from gemmsmith._runner import Counters, token_counts
 from gemmsmith.torch._capture import outside_capture
 from gemmsmith.torch._problems import problem_of
@@ -21,8 +21,8 @@ _options: dict[str, Any] = {}
 _runners: dict[torch.device, Runner] = {}
 _prepared: dict[tuple[str, torch.device, int, bool], Any] = {}
 
-launchers: dict[str, _core.Launcher] = {}
-"""By the text of their problem. Their plans hold prepared operations, so they are dropped with those."""
+launchers: dict[str, Callable[..., Any]] = {}
+"""Each problem's `Launcher.launch`. Its plans hold prepared operations, so they are dropped with those."""
 
 
 def runner_on(device: torch.device) -> Runner:
