@@ -17,7 +17,8 @@ SharedLibrary load_cublaslt() {
   std::istringstream places(listed != nullptr ? listed : "");
   for (std::string place; std::getline(places, place, ':');) {
     std::error_code unknown;
-    const std::string path = std::filesystem::is_directory(place, unknown) ? place + "/" + file : place;
+    const std::string path =
+        std::filesystem::is_directory(place, unknown) ? (std::filesystem::path(place) / file).string() : place;
     if (std::filesystem::is_regular_file(path, unknown)) paths.push_back(std::filesystem::absolute(path));
   }
   paths.insert(paths.end(), {file, "/usr/local/cuda/lib64/" + file});

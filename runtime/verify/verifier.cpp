@@ -47,14 +47,14 @@ std::byte* Verifier::take(Size bytes, Use use) {
     return bare;
   }
   const auto needed = static_cast<size_t>(guarded.value());
-  std::span<std::byte> piece = spare_;
-  if (needed > piece.size()) {
+  std::span<std::byte> chunk = spare_;
+  if (needed > chunk.size()) {
     const int64_t size = std::max(guarded.value(), unlimited_.is_host() ? 0 : kSharedAllocationBytes);
-    piece = {allocations_.emplace_back(device_.allocate(size)).get(), static_cast<size_t>(size)};
-    device_.fill(piece.data(), kPoison, size, stream_);
+    chunk = {allocations_.emplace_back(device_.allocate(size)).get(), static_cast<size_t>(size)};
+    device_.fill(chunk.data(), kPoison, size, stream_);
   }
-  if (piece.data() == spare_.data() || piece.size() - needed > spare_.size()) spare_ = piece.subspan(needed);
-  return piece.data() + kGuardBytes;
+  if (chunk.data() == spare_.data() || chunk.size() - needed > spare_.size()) spare_ = chunk.subspan(needed);
+  return chunk.data() + kGuardBytes;
 }
 
 Array Verifier::array(const ArrayShape& shape, Use use) {
