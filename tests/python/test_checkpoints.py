@@ -211,10 +211,10 @@ def test_a_compressed_model_is_swapped_as_it_was_loaded(tmp_path, scheme):
     assert (logits - expected).norm() < 2**-6 * expected.norm()
 
 
-@pytest.mark.parametrize("scheme", ["NVFP4", "MXFP4A16"])
+@pytest.mark.parametrize("scheme", ["NVFP4", "MXFP4A16", "W4A16", "W4A16_ASYM", "FP8", "FP8_DYNAMIC", "FP8_BLOCK"])
 def test_tuning_a_checkpoint_leaves_its_swapped_model_no_miss(tmp_path, scheme):
     model, cache = save_compressed_model(tmp_path, scheme)(), tmp_path / "tactics.json"
-    flags = ["--fuse-activation", "--m", "8", "--effort", "quick", "--device", "host"]
+    flags = ["--m", "8", "--effort", "quick", "--device", "host"]
     subprocess.run([sys.executable, "-m", "gemmsmith", "tune", tmp_path, *flags, "-o", cache], check=True)
     configure(cache=cache, strict=True)
     assert swap_layers(model) == {}

@@ -126,12 +126,12 @@ def test_quantising_spares_the_head_and_compiles_whole(device):
     assert torch.equal(compiled(ids, use_cache=False).logits, model(ids, use_cache=False).logits)
 
 
-@pytest.mark.parametrize("family", ["Llama", "Gemma3", "Qwen2Moe", "GptOss"])
+@pytest.mark.parametrize("family", ["Llama", "Gemma3", "Qwen2Moe", "GptOss", "Phi3", "StableLm"])
 def test_tuning_a_config_leaves_its_swapped_model_no_miss(device, family, tmp_path):
     model = small_model(family, device)
     model.config.save_pretrained(tmp_path)
     cache = tmp_path / "tactics.json"
-    flags = ["--fuse-activation", "--m", "8", "--effort", "quick", "--device", "host" if device == "cpu" else "cuda:0"]
+    flags = ["--m", "8", "--effort", "quick", "--device", "host" if device == "cpu" else "cuda:0"]
     subprocess.run([sys.executable, "-m", "gemmsmith", "tune", tmp_path, *flags, "-o", cache], check=True)
     configure(cache=cache, strict=True)
     swap_layers(model)
