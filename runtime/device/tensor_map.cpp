@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <atomic>
 #include "runtime/base/error.h"
 #include "runtime/device/driver.h"
 
@@ -30,9 +31,7 @@ CUtensorMapSwizzle tensor_map_swizzle(int swizzle_bytes) {
   }
 }
 
-}  // namespace
-
-void encode_tensor_map(const TensorView& view, TensorMap& map) {
+void encode_in_driver(const TensorView& view, TensorMap& map) {
   std::array<cuuint64_t, 5> extents = {};
   std::array<cuuint64_t, 5> strides = {};
   std::array<cuuint32_t, 5> box = {};
@@ -57,6 +56,40 @@ void encode_tensor_map(const TensorView& view, TensorMap& map) {
          fmt::join(box, "x"), view.swizzle_bytes);
   }
   api.check(result, "encoding a tensor map");
+}
+
+// The driver's encoding is a large part of a call's time on the CPU, and an engine's addresses recur.
+struct RecentMap {
+  std::atomic_flag is_busy;  // a thread that finds it set asks the driver instead of waiting
+  TensorView view;
+  TensorMap map;
+};
+
+RecentMap& recent_map_for(const TensorView& view) {
+  constexpr int kIndexBits = 11;
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  static std::array<RecentMap, size_t{1} << kIndexBits> recent;
+  uint64_t hash = reinterpret_cast<uintptr_t>(view.base) * kGoldenRatio;
+  for (size_t axis = 0; axis < view.box.size(); ++axis)
+    hash = (hash + view.extents[axis] * 257 + view.box[axis]) * kGoldenRatio;
+  return recent[hash >> (64 - kIndexBits)];
+}
+
+}  // namespace
+
+void encode_tensor_map(const TensorView& view, TensorMap& map) {
+  RecentMap& recent = recent_map_for(view);
+  if (!recent.is_busy.test_and_set(std::memory_order_acquire)) {
+    const bool is_known = recent.view == view;
+    if (is_known) map = recent.map;
+    recent.is_busy.clear(std::memory_order_release);
+    if (is_known) return;
+  }
+  encode_in_driver(view, map);
+  if (recent.is_busy.test_and_set(std::memory_order_acquire)) return;
+  recent.view = view;
+  recent.map = map;
+  recent.is_busy.clear(std::memory_order_release);
 }
 
 }  // namespace gs

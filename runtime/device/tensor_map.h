@@ -16,6 +16,8 @@ struct TensorView {
   std::array<int64_t, 5> stride_bytes = {};  // the first is unused
   std::array<int, 5> box = {};
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
+
+  bool operator==(const TensorView&) const = default;
 };
 
 // Allocates nothing. Planners refuse what the driver would, so a failure here is a bug and throws.

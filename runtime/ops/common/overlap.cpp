@@ -2,15 +2,10 @@
 
 #include <algorithm>
 
-#include "runtime/base/checked.h"
 #include "runtime/base/error.h"
 
 namespace gs {
 namespace {
-
-uint64_t reach_of(Region::Axis axis) {
-  return static_cast<uint64_t>(axis.count - 1) * static_cast<uint64_t>(axis.stride);
-}
 
 // Two spans add up to more than 64 bits hold.
 __extension__ using Distance = __int128;
@@ -19,25 +14,10 @@ Distance floor_div(Distance value, int64_t divisor) { return value / divisor - (
 
 }  // namespace
 
-Region::Region(const void* data, int64_t run_bytes, Axis rows, Axis parts) {
-  if (data == nullptr || run_bytes == 0 || rows.count == 0 || parts.count == 0) return;
-  const auto used = [](Axis axis) { return axis.count > 1 && axis.stride > 0 ? axis : Axis{1, 0}; };
-  outer_ = used(parts);
-  inner_ = used(rows);
-  if (outer_.stride < inner_.stride) std::swap(outer_, inner_);
-  address_ = reinterpret_cast<uintptr_t>(data);
-  span_bytes_ = reach_of(outer_) + reach_of(inner_) + static_cast<uint64_t>(run_bytes);
-}
-
-Region Region::of(const void* data, int bits, int64_t columns, Axis rows, Axis parts) {
-  const auto bytes = [bits](int64_t values) { return bits < 8 ? ceil_div(values, 2) : values * (bits / 8); };
-  return {data, bytes(columns), {rows.count, bytes(rows.stride)}, {parts.count, bytes(parts.stride)}};
-}
-
 Region Region::inner(int64_t steps) const {
   Region part;
   part.address_ = address_ + static_cast<uint64_t>(steps) * static_cast<uint64_t>(outer_.stride);
-  part.span_bytes_ = span_bytes_ - reach_of(outer_);
+  part.span_bytes_ = span_bytes_ - outer_.reach();
   part.outer_ = inner_;
   return part;
 }
