@@ -42,8 +42,9 @@ void check_resources(const CubinOrder& order, KernelBuild& build) {
 }
 
 KernelBuild build_kernel(const CubinOrder& order, const SourceSet& sources, const KernelBuildSettings& settings) {
-  auto [output, was_compiled] = compile_through_cache(settings.cache_folder, sources, compiler_options(order.kernel));
-  KernelBuild build{{order.kernel, std::move(output.cubin)}, was_compiled, {}, {}};
+  auto [output, was_compiled] = compile_through_cache(settings.cache_folder, sources, compiler_options(order.kernel),
+                                                      keeps_ptx(*find_architecture(order.kernel.arch)));
+  KernelBuild build{{order.kernel, std::move(output.cubin), std::move(output.ptx)}, was_compiled, {}, {}};
   const std::string subject = subject_of(order.entries.front(), order.kernel.knobs);
   if (build.compiled.cubin.empty()) {
     build.errors.push_back({subject, "it does not compile:\n" + output.log});
@@ -58,6 +59,7 @@ KernelBuild build_kernel(const CubinOrder& order, const SourceSet& sources, cons
     (settings.allow_slow ? build.warnings : build.errors).push_back({subject, fault});
   if (was_compiled && !report.warnings.empty()) build.warnings.push_back({subject, report.warnings});
   kernel.hash = content_hash(build.compiled.cubin);
+  if (!build.compiled.ptx.empty()) kernel.ptx_hash = content_hash(build.compiled.ptx);
   kernel.registers = report.registers;
   kernel.static_shared_bytes = report.static_shared_bytes;
   check_resources(order, build);

@@ -33,12 +33,7 @@ std::pair<int, int> nvrtc_release() {
   return release;
 }
 
-struct NvrtcResult {
-  CompilerOutput output;
-  std::string ptx;
-};
-
-NvrtcResult compile_with_nvrtc(const std::vector<SourceFile>& files, const std::vector<std::string>& options) {
+CompilerOutput compile_with_nvrtc(const std::vector<SourceFile>& files, const std::vector<std::string>& options) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const SourceFile& file : files) {
@@ -55,14 +50,14 @@ NvrtcResult compile_with_nvrtc(const std::vector<SourceFile>& files, const std::
   const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, NvrtcProgramDeleter> owner(program);
   const nvrtcResult status = nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
 
-  NvrtcResult result;
-  result.output.log = nvrtc_output(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
-  std::erase(result.output.log, '\0');
+  CompilerOutput result;
+  result.log = nvrtc_output(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+  std::erase(result.log, '\0');
   if (status == NVRTC_SUCCESS) {
-    result.output.cubin = nvrtc_output(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+    result.cubin = nvrtc_output(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
     result.ptx = nvrtc_output(program, nvrtcGetPTXSize, nvrtcGetPTX);
-  } else if (result.output.log.empty()) {
-    result.output.log = nvrtcGetErrorString(status);
+  } else if (result.log.empty()) {
+    result.log = nvrtcGetErrorString(status);
   }
   return result;
 }
@@ -72,9 +67,9 @@ NvrtcResult compile_with_nvrtc(const std::vector<SourceFile>& files, const std::
 // nvrtcVersion omits the patch level, which the head of any PTX has.
 const std::string& compiler_version() {
   static const std::string version = [] {
-    const NvrtcResult result = compile_with_nvrtc({{"version.cu", ""}}, {"--gpu-architecture=compute_80"});
+    const CompilerOutput result = compile_with_nvrtc({{"version.cu", ""}}, {"--gpu-architecture=compute_80"});
     const size_t mark = result.ptx.find(", V");
-    if (mark == std::string::npos) fail(ErrorKind::kSystem, "NVRTC does not work: {}", result.output.log);
+    if (mark == std::string::npos) fail(ErrorKind::kSystem, "NVRTC does not work: {}", result.log);
     return "NVRTC " + result.ptx.substr(mark + 3, result.ptx.find('\n', mark) - mark - 3);
   }();
   return version;
@@ -94,9 +89,9 @@ std::vector<std::string> compiler_options(const Kernel& kernel) {
 }
 
 CompilerOutput run_compiler(const SourceSet& sources, const std::vector<std::string>& options) {
-  NvrtcResult result = compile_with_nvrtc(sources.files, options);
-  result.output.has_dependency_wait = result.ptx.find("griddepcontrol.wait") != std::string::npos;
-  return std::move(result.output);
+  CompilerOutput output = compile_with_nvrtc(sources.files, options);
+  output.has_dependency_wait = output.ptx.find("griddepcontrol.wait") != std::string::npos;
+  return output;
 }
 
 }  // namespace gs

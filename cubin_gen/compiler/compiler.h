@@ -11,6 +11,7 @@ namespace gs {
 struct CompilerOutput {
   std::string cubin;  // empty if it failed
   std::string log;
+  std::string ptx = {};
   bool has_dependency_wait = false;
 };
 

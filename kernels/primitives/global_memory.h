@@ -34,6 +34,24 @@ GS_DEVICE uint32_t atomic_add_acq_rel(uint32_t* counter, uint32_t count) {
   return earlier;
 }
 
+GS_DEVICE uint64_t atomic_add_acq_rel(uint64_t* counter, uint64_t count) {
+  uint64_t earlier;
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;" : "=l"(earlier) : "l"(counter), "l"(count) : "memory");
+  return earlier;
+}
+
+GS_DEVICE uint64_t load_relaxed(const uint64_t* from) {
+  uint64_t value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+GS_DEVICE void compare_and_swap(uint64_t* word, uint64_t expected, uint64_t desired) {
+  asm volatile("{ .reg .b64 old; atom.relaxed.gpu.global.cas.b64 old, [%0], %1, %2; }" ::"l"(word), "l"(expected),
+               "l"(desired)
+               : "memory");
+}
+
 // The L2 is coherent, so this is safe while another kernel may still write the data.
 GS_DEVICE void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 

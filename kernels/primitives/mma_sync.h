@@ -37,4 +37,14 @@ GS_DEVICE void mma_sync(float* sums, const uint32_t (&a)[4], const uint32_t* b) 
 
 #undef GS_MMA_SYNC
 
+#if __CUDA_ARCH__ >= 890
+// 32 of K, in registers that hold the same bytes of each row as for 16 bits.
+GS_DEVICE void mma_sync_e4m3(float* sums, const uint32_t (&a)[4], const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+#endif
+
 }  // namespace gs::ptx

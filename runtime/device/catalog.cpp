@@ -17,17 +17,28 @@ struct CatalogPick {
   size_t index = 0;
 };
 
-// The positions of the kernels that run on the device; of one kernel's several builds, the closest.
+int cubin_fit(const Kernel& kernel, const DeviceDescription& device) {
+  const Architecture* architecture = find_architecture(kernel.arch);
+  if (architecture == nullptr || device.loads_only_ptx) return 0;
+  return architecture_fit(*architecture, device.compute_capability);
+}
+
+// Hopper has kernels of its own for everything, so older ones would only slow its tuning down.
+int ptx_fit(const Kernel& kernel, const DeviceDescription& device) {
+  const Architecture* architecture = find_architecture(kernel.arch);
+  if (architecture == nullptr || kernel.ptx_hash.empty() || device.is_hopper()) return 0;
+  return architecture->compute_capability <= device.compute_capability ? architecture->compute_capability : 0;
+}
+
+// The positions of the kernels that run on the device; of one kernel's several builds, the closest cubin, or
+// else the closest PTX.
 std::vector<size_t> runnable_kernels(const Registry& registry, const DeviceDescription& device) {
   const std::vector<Kernel>& kernels = registry.kernels();
-  const auto fit = [&](const Kernel& kernel) {
-    const Architecture* architecture = find_architecture(kernel.arch);
-    return architecture != nullptr ? architecture_fit(*architecture, device.compute_capability) : 0;
-  };
+  const auto fit = [&](const Kernel& kernel) { return std::pair(cubin_fit(kernel, device), ptx_fit(kernel, device)); };
   std::vector<size_t> runnable;
   std::map<std::string_view, size_t> place_of_name;
   for (size_t index = 0; index < kernels.size(); ++index) {
-    if (fit(kernels[index]) == 0) continue;
+    if (fit(kernels[index]) == std::pair(0, 0)) continue;
     const auto [place, is_new] = place_of_name.try_emplace(kernels[index].name, runnable.size());
     if (is_new) runnable.push_back(index);
     if (fit(kernels[index]) > fit(kernels[runnable[place->second]])) runnable[place->second] = index;
@@ -95,9 +106,15 @@ void add_builtin_kernels(std::vector<CatalogPick>& picks, const DeviceDescriptio
 }  // namespace
 
 struct Catalog::State {
+  struct Origin {
+    const Registry* registry;
+    size_t index;
+    bool is_ptx;
+  };
+
   std::optional<Registry> users_registry;
-  std::vector<Kernel> kernels;                              // by family, then in their registry's order
-  std::vector<std::pair<const Registry*, size_t>> origins;  // of each
+  std::vector<Kernel> kernels;  // by family, then in their registry's order
+  std::vector<Origin> origins;  // of each
   std::vector<std::string> warnings;
 };
 
@@ -114,11 +131,18 @@ Catalog::Catalog(const DeviceDescription& device, const std::optional<std::files
     replaces_builtin = found.outdated == 0;
   }
   if (!device.is_host()) add_builtin_kernels(picks, device, /*support_only=*/replaces_builtin);
+  if (!device.is_host() && picks.empty() && state_->warnings.empty()) {
+    state_->warnings.push_back(
+        fmt::format("this build has no kernels for the {} (sm_{}); build it again with GEMMSMITH_ARCHITECTURES empty",
+                    device.name, device.compute_capability));
+  }
   std::stable_sort(picks.begin(), picks.end(),
                    [](const CatalogPick& a, const CatalogPick& b) { return a.kernel.family < b.kernel.family; });
   for (CatalogPick& pick : picks) {
+    const bool from_ptx = cubin_fit(pick.kernel, device) == 0;
+    if (from_ptx) pick.kernel.hash = pick.kernel.ptx_hash;
     state_->kernels.push_back(std::move(pick.kernel));
-    state_->origins.emplace_back(pick.registry, pick.index);
+    state_->origins.push_back({pick.registry, pick.index, from_ptx});
   }
 }
 
@@ -143,9 +167,9 @@ const Kernel* Catalog::find(std::string_view family, const Fields& knobs) const 
   return nullptr;
 }
 
-std::vector<std::byte> Catalog::cubin(const Kernel& kernel) const {
-  const auto [registry, index] = state_->origins.at(&kernel - state_->kernels.data());
-  return registry->cubin(index);
+std::vector<std::byte> Catalog::code(const Kernel& kernel) const {
+  const auto [registry, index, is_ptx] = state_->origins.at(&kernel - state_->kernels.data());
+  return is_ptx ? registry->ptx(index) : registry->cubin(index);
 }
 
 const std::vector<std::string>& Catalog::warnings() const { return state_->warnings; }

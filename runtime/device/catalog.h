@@ -30,8 +30,8 @@ class Catalog {
   // The family's first kernel whose compile knobs include `knobs`, or null.
   const Kernel* find(std::string_view family, const Fields& knobs = {}) const;
 
-  // Decompressed, and checked against the kernel's hash.
-  std::vector<std::byte> cubin(const Kernel& kernel) const;
+  // What the driver loads: the cubin or, where none fits the device, the PTX. The kernel's `hash` is of this.
+  std::vector<std::byte> code(const Kernel& kernel) const;
 
   // At most one: the user's registry is from another release, or has nothing for this device.
   const std::vector<std::string>& warnings() const;

@@ -1,5 +1,6 @@
 #include "runtime/device/cuda_description.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <tuple>
@@ -9,11 +10,14 @@
 namespace gs {
 namespace {
 
-// The described device of the same name, or else of the nearest generation and size.
+// The described device of the same name, or else of the nearest generation and name. Cut-down parts such as the H20
+// stand only for their namesakes.
 DeviceDescription nearest_described(const DeviceDescription& gpu) {
   const auto distance = [&](const DeviceDescription& other) {
-    return std::tuple(other.name != gpu.name, std::abs(other.compute_capability - gpu.compute_capability),
-                      std::abs(other.sm_count - gpu.sm_count));
+    const auto unlike_letters = gpu.name.end() - std::ranges::mismatch(gpu.name, other.name).in1;
+    return std::tuple(other.name != gpu.name, other.compute_capability / 10 != gpu.compute_capability / 10,
+                      std::abs(other.compute_capability - gpu.compute_capability), unlike_letters,
+                      !gpu.name.starts_with(other.name), -other.flops_per_us);
   };
   std::optional<DeviceDescription> nearest;
   for (const std::string& name : described_device_names()) {
@@ -29,8 +33,10 @@ void add_rates(DeviceDescription& gpu, double reported_bytes_per_us) {
   const bool as_known = known.name == gpu.name || reported_bytes_per_us <= 0;
   gpu.peak_bytes_per_us = as_known ? known.peak_bytes_per_us : reported_bytes_per_us;
   gpu.usable_bytes_per_us = known.usable_bytes_per_us * (gpu.peak_bytes_per_us / known.peak_bytes_per_us);
-  gpu.flops_per_us = known.flops_per_us * gpu.sm_count / known.sm_count;
-  gpu.costs = known.costs;
+  const double clock_ratio = known.name == gpu.name || gpu.clock_mhz <= 0 ? 1 : gpu.clock_mhz / known.clock_mhz;
+  const double sm_ratio = static_cast<double>(gpu.sm_count) / known.sm_count;
+  gpu.flops_per_us = known.flops_per_us * sm_ratio * clock_ratio;
+  gpu.costs = scaled_costs(known.costs, clock_ratio, sm_ratio);
 }
 
 }  // namespace
@@ -65,6 +71,8 @@ DeviceDescription describe_cuda_device(const Driver& api, CUdevice device) {
   gpu.name = name.data();
   gpu.compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  check_generation(gpu);
+  gpu.clock_mhz = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3;  // from kHz
   gpu.sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu.shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
   gpu.l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);

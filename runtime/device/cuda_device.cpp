@@ -208,7 +208,7 @@ CUfunction CudaDevice::load_function(const Kernel& kernel, LoadedKernel& loaded)
   const std::string doing = "loading " + kernel.name;
   if (loaded.module == nullptr) {
     CUmodule module = nullptr;
-    api_.check(api_.cuModuleLoadData(&module, catalog_.cubin(kernel).data()), doing);
+    api_.check(api_.cuModuleLoadData(&module, catalog_.code(kernel).data()), doing);
     loaded.module = module;
   }
   CUfunction entry = nullptr;

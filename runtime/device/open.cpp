@@ -35,9 +35,10 @@ const Driver& driver_for(std::string_view name) {
 }
 
 DeviceDescription described_or_refused(const std::string& name) {
+  if (name.ends_with(".json")) return read_device_file(name);
   const std::vector<std::string> names = described_device_names();
   if (std::find(names.begin(), names.end(), name) == names.end()) {
-    bad_input("the device is \"{}\", but must be cuda:N, host or, for planning alone, one of {}", name,
+    bad_input("the device is \"{}\", but must be cuda:N, host or, for planning alone, a .json file or one of {}", name,
               fmt::join(names, ", "));
   }
   return described_device(name);
@@ -47,6 +48,7 @@ DeviceDescription described_or_refused(const std::string& name) {
 
 DeviceDescription with_limits(DeviceDescription device, const std::vector<std::string>& limits) {
   for (const std::string& assignment : limits) lower_limit(device.limits, assignment);
+  apply_limits(device);
   return device;
 }
 

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "runtime/base/error.h"
-#include "runtime/base/json.h"
+#include "runtime/base/fields.h"
 #include "runtime/base/text.h"
-#include "runtime/hardware/device_files.h"
 #include "runtime/registry/architecture.h"
 
 namespace gs {
@@ -18,7 +16,7 @@ struct NamedLimit {
   int64_t Limits::*member;
 };
 
-constexpr std::array<NamedLimit, 7> kNamedLimits = {{
+constexpr std::array<NamedLimit, 8> kNamedLimits = {{
     {"grid_x", &Limits::grid_x},
     {"grid_y", &Limits::grid_y},
     {"grid_z", &Limits::grid_z},
@@ -26,72 +24,8 @@ constexpr std::array<NamedLimit, 7> kNamedLimits = {{
     {"threads_per_launch", &Limits::threads_per_launch},
     {"shared_bytes", &Limits::shared_bytes},
     {"workspace_bytes", &Limits::workspace_bytes},
+    {"compute_capability", &Limits::compute_capability},
 }};
-
-struct NamedCost {
-  std::string_view name;
-  double KernelCosts::*member;
-};
-
-constexpr std::array<NamedCost, 28> kNamedCosts = {{
-    {"launch_us", &KernelCosts::launch_us},
-    {"new_block_us", &KernelCosts::new_block_us},
-    {"cycles_per_us", &KernelCosts::cycles_per_us},
-    {"load_latency_us", &KernelCosts::load_latency_us},
-    {"sm_load_bytes_per_us", &KernelCosts::sm_load_bytes_per_us},
-    {"l2_bytes_per_us", &KernelCosts::l2_bytes_per_us},
-    {"memory_over_usable", &KernelCosts::memory_over_usable},
-    {"epilogue_bytes_per_us", &KernelCosts::epilogue_bytes_per_us},
-    {"split_k_us", &KernelCosts::split_k_us},
-    {"split_k_bytes_per_us", &KernelCosts::split_k_bytes_per_us},
-    {"clear_counters_us", &KernelCosts::clear_counters_us},
-    {"stream_k_us", &KernelCosts::stream_k_us},
-    {"stream_k_bytes_per_us", &KernelCosts::stream_k_bytes_per_us},
-    {"large_cluster_sm_fraction", &KernelCosts::large_cluster_sm_fraction},
-    {"awkward_cluster_sm_fraction", &KernelCosts::awkward_cluster_sm_fraction},
-    {"grouped_launch_us", &KernelCosts::grouped_launch_us},
-    {"grouped_new_block_us", &KernelCosts::grouped_new_block_us},
-    {"grouped_l2_bytes_per_us", &KernelCosts::grouped_l2_bytes_per_us},
-    {"grouped_memory_over_usable", &KernelCosts::grouped_memory_over_usable},
-    {"grouped_split_k_us", &KernelCosts::grouped_split_k_us},
-    {"next_item_us", &KernelCosts::next_item_us},
-    {"gather_us", &KernelCosts::gather_us},
-    {"gather_beside_decoding_us", &KernelCosts::gather_beside_decoding_us},
-    {"crowded_us", &KernelCosts::crowded_us},
-    {"gemv_launch_us", &KernelCosts::gemv_launch_us},
-    {"gemv_wait_us", &KernelCosts::gemv_wait_us},
-    {"fp4_gemv_wait_us", &KernelCosts::fp4_gemv_wait_us},
-    {"sm_instructions_per_us", &KernelCosts::sm_instructions_per_us},
-}};
-static_assert(kNamedCosts.size() * sizeof(double) == sizeof(KernelCosts));
-
-// A device that has no fit of its own names the one whose costs it takes.
-KernelCosts parse_costs(const Json& json) {
-  if (json.is_string()) return described_device(json.get<std::string>()).costs;
-  const Fields fields = fields_from_json(json);
-  KernelCosts costs;
-  for (const auto& [name, member] : kNamedCosts) costs.*member = fields.number(name);
-  return costs;
-}
-
-DeviceDescription parse_device_file(const DeviceFile& file) {
-  Json json = parse_json(file.json, file.short_name);
-  const KernelCosts costs = parse_costs(json.at("costs"));
-  json.erase("costs");
-  const Fields fields = fields_from_json(json);
-  const Architecture* architecture = find_architecture(fields.text("arch"));
-  if (architecture == nullptr) bad_input("device {} has the unknown arch {}", file.short_name, fields.text("arch"));
-  return {.name = fields.text("name"),
-          .compute_capability = architecture->compute_capability,
-          .sm_count = static_cast<int>(fields.integer("sm_count")),
-          .shared_bytes_per_sm = architecture->shared_bytes_per_sm,
-          .l2_bytes = fields.integer("l2_bytes"),
-          .peak_bytes_per_us = fields.number("peak_gigabytes_per_second") * 1e3,
-          .usable_bytes_per_us = fields.number("usable_gigabytes_per_second") * 1e3,
-          .flops_per_us = fields.number("sustained_teraflops") * 1e6,
-          .costs = costs,
-          .limits = {.shared_bytes = architecture->shared_bytes_per_block}};
-}
 
 }  // namespace
 
@@ -108,22 +42,32 @@ void lower_limit(Limits& limits, std::string_view assignment) {
   const auto* number = std::get_if<int64_t>(&value);
   if (number == nullptr || *number < 0)
     bad_input("the limit {} is \"{}\", but must be a whole number below 2^63", name, assignment.substr(equals + 1));
+  const bool is_generation = limit->member == &Limits::compute_capability;
+  if (is_generation && *number != 80 && *number != 86 && *number != 89) {
+    bad_input("the limit compute_capability is {}, but must be 80, 86 or 89: the generations whose kernels have PTX",
+              *number);
+  }
   if (*number >= limits.*limit->member) return;
   limits.*limit->member = *number;
-  if (limit->member != &Limits::workspace_bytes) limits.launch_limit_lowered = true;
+  if (limit->member != &Limits::workspace_bytes && !is_generation) limits.launch_limit_lowered = true;
 }
 
-DeviceDescription described_device(std::string_view short_name) {
-  for (const DeviceFile& file : device_files()) {
-    if (file.short_name == short_name) return parse_device_file(file);
-  }
-  bad_input("there is no device \"{}\"; the described ones are {}", short_name, join(described_device_names(), ", "));
+void check_generation(const DeviceDescription& gpu) {
+  if (gpu.compute_capability >= kOldestComputeCapability) return;
+  fail(ErrorKind::kUnsupported,
+       "the {} is too old: it has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later. The device "
+       "\"host\" runs on the CPU",
+       gpu.name, gpu.compute_capability / 10, gpu.compute_capability % 10);
 }
 
-std::vector<std::string> described_device_names() {
-  std::vector<std::string> names;
-  for (const DeviceFile& file : device_files()) names.emplace_back(file.short_name);
-  return names;
+void apply_limits(DeviceDescription& device) {
+  if (device.limits.compute_capability >= device.compute_capability) return;
+  const Architecture& older = *architecture_of(static_cast<int>(device.limits.compute_capability));
+  device.compute_capability = older.compute_capability;
+  device.loads_only_ptx = true;
+  device.shared_bytes_per_sm = std::min(device.shared_bytes_per_sm, older.shared_bytes_per_sm);
+  device.limits.shared_bytes = std::min(device.limits.shared_bytes, older.shared_bytes_per_block);
+  device.limits.launch_limit_lowered = true;
 }
 
 }  // namespace gs

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,7 @@ struct Limits {
   int64_t threads_per_launch = Size::kOverflow - 1;
   int64_t shared_bytes = 0;  // per block
   int64_t workspace_bytes = Size::kOverflow - 1;
+  int64_t compute_capability = Size::kOverflow - 1;
   bool launch_limit_lowered = false;  // any but workspace_bytes: launches that cannot be seen are then rejected
 };
 
@@ -35,16 +37,30 @@ struct DeviceDescription {
   double peak_bytes_per_us = 0;    // no measurement may beat it
   double usable_bytes_per_us = 0;  // for the floor
   double flops_per_us = 0;         // sustained, 16-bit; FP8 doubles it
+  double clock_mhz = 0;            // boost
   KernelCosts costs = {};
+  bool loads_only_ptx = false;  // it stands in for an older generation, whose cubins it cannot run
   Limits limits;
 
   bool is_host() const { return compute_capability == 0; }
+  bool is_hopper() const { return compute_capability == 90; }
   bool has_clusters() const { return compute_capability >= 90; }
   bool has_dependent_launch() const { return compute_capability >= 90; }
 };
 
+constexpr int kOldestComputeCapability = 80;
+
+// Throws unsupported, naming the GPU, if no kernel of ours can run on it.
+void check_generation(const DeviceDescription& gpu);
+
+// After lower_limit: a lowered compute_capability makes the device one of that generation.
+void apply_limits(DeviceDescription& device);
+
 // The devices of configs/devices, by short name ("h100"). Throws bad input, listing them, for another name.
 DeviceDescription described_device(std::string_view short_name);
 std::vector<std::string> described_device_names();
+
+// A file like those. Throws bad input, naming the file and the field.
+DeviceDescription read_device_file(const std::filesystem::path& path);
 
 }  // namespace gs

@@ -9,6 +9,8 @@ struct KernelCosts {
   double launch_us = 0;
   double new_block_us = 0;  // where one replaces another on an SM
   double cycles_per_us = 0;
+  double wgmma_column_cycles = 0;  // of an SM, for 64 x 1 x 16
+  double mma_sync_cycles = 0;      // of an SM, for 16 x 8 x 16
   double load_latency_us = 0;
   double sm_load_bytes_per_us = 0;  // into one SM
   double l2_bytes_per_us = 0;
@@ -41,5 +43,8 @@ struct KernelCosts {
   double fp4_gemv_wait_us = 0;
   double sm_instructions_per_us = 0;  // counted by thread
 };
+
+// The same SMs at another clock, or another number of them.
+KernelCosts scaled_costs(KernelCosts costs, double clock_ratio, double sm_ratio);
 
 }  // namespace gs

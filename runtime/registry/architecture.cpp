@@ -1,5 +1,6 @@
 #include "runtime/registry/architecture.h"
 
+#include <algorithm>
 #include <array>
 
 namespace gs {
@@ -24,6 +25,13 @@ const Architecture* find_architecture(std::string_view name) {
   }
   return nullptr;
 }
+
+const Architecture* architecture_of(int compute_capability) {
+  const auto* found = std::ranges::find(kArchitectures, compute_capability, &Architecture::compute_capability);
+  return found != kArchitectures.end() ? found : nullptr;
+}
+
+bool keeps_ptx(const Architecture& architecture) { return architecture.compute_capability < 90; }
 
 // A cubin runs on the later minor versions of its generation, unless it uses one chip's own instructions ("a").
 int architecture_fit(const Architecture& architecture, int compute_capability) {

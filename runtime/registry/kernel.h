@@ -22,6 +22,7 @@ struct Kernel {
   Fields knobs;                         // compile knobs, defaults filled in
   std::vector<KernelVariant> variants;  // at least one
   std::string hash;                     // of the cubin
+  std::string ptx_hash = {};            // empty if the registry has no PTX of it
   int argument_version = 0;
   int threads = 0;
   int registers = 0;

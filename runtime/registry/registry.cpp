@@ -71,20 +71,24 @@ void check_registry_header(std::string_view bytes, std::string_view source) {
     bad_input("{} was altered or damaged: its contents do not match their hash; {}", source, kRemedy);
 }
 
-Json index_row(const Kernel& kernel, size_t frame_bytes) {
+Json index_row(const Kernel& kernel, size_t frame_bytes, size_t ptx_frame_bytes) {
   Json variants = Json::array();
   for (const KernelVariant& variant : kernel.variants)
     variants.push_back(Json::array({variant.name, json_from_fields(variant.launch_knobs)}));
-  const Fields properties = {{"name", kernel.name},
-                             {"family", kernel.family},
-                             {"arch", kernel.arch},
-                             {"hash", kernel.hash},
-                             {"argument_version", kernel.argument_version},
-                             {"threads", kernel.threads},
-                             {"registers", kernel.registers},
-                             {"static_shared_bytes", kernel.static_shared_bytes},
-                             {"waits_for_predecessor", kernel.supports_pdl},
-                             {"frame_bytes", static_cast<int64_t>(frame_bytes)}};
+  Fields properties = {{"name", kernel.name},
+                       {"family", kernel.family},
+                       {"arch", kernel.arch},
+                       {"hash", kernel.hash},
+                       {"argument_version", kernel.argument_version},
+                       {"threads", kernel.threads},
+                       {"registers", kernel.registers},
+                       {"static_shared_bytes", kernel.static_shared_bytes},
+                       {"waits_for_predecessor", kernel.supports_pdl},
+                       {"frame_bytes", static_cast<int64_t>(frame_bytes)}};
+  if (ptx_frame_bytes > 0) {
+    properties.set("ptx_hash", kernel.ptx_hash);
+    properties.set("ptx_frame_bytes", static_cast<int64_t>(ptx_frame_bytes));
+  }
   return {{"cubin", json_from_fields(properties)}, {"knobs", json_from_fields(kernel.knobs)}, {"variants", variants}};
 }
 
@@ -101,6 +105,7 @@ Kernel kernel_from_index(const Json& row, const Fields& properties) {
                 .knobs = fields_from_json(row.at("knobs")),
                 .variants = {},
                 .hash = properties.text("hash"),
+                .ptx_hash = properties.has("ptx_hash") ? properties.text("ptx_hash") : "",
                 .argument_version = bounded_property(properties, "argument_version", 0, 1 << 20),
                 .threads = bounded_property(properties, "threads", 1, 1024),
                 .registers = bounded_property(properties, "registers", 1, 255),
@@ -117,12 +122,15 @@ Kernel kernel_from_index(const Json& row, const Fields& properties) {
 std::string encode_registry(std::span<const CompiledKernel> kernels, std::string_view compiler) {
   Json index = {{"generator", "gemmsmith " GEMMSMITH_VERSION}, {"compiler", compiler}, {"kernels", Json::array()}};
   std::string frames;
-  for (const auto& [kernel, cubin] : kernels) {
+  std::string ptx_frames;
+  for (const auto& [kernel, cubin, ptx] : kernels) {
     const std::string frame = compress_frame(cubin);
-    index["kernels"].push_back(index_row(kernel, frame.size()));
+    const std::string ptx_frame = ptx.empty() ? "" : compress_frame(ptx);
+    index["kernels"].push_back(index_row(kernel, frame.size(), ptx_frame.size()));
     frames += frame;
+    ptx_frames += ptx_frame;
   }
-  return seal_registry(json_text(index), frames);
+  return seal_registry(json_text(index), frames + ptx_frames);
 }
 
 std::string seal_registry(std::string_view index_json, std::string_view frames) {
@@ -159,14 +167,28 @@ Registry Registry::read(const std::filesystem::path& path) {
 
 void Registry::read_index(std::string_view index_json, std::string_view frames) {
   const Json index = parse_json(index_json, "it");
+  const auto take_frame = [&](int64_t bytes, const Kernel& kernel) {
+    if (static_cast<size_t>(bytes) > frames.size()) bad_input("the cubin of {} lies outside the file", kernel.name);
+    const std::string_view frame = frames.substr(0, bytes);
+    frames.remove_prefix(frame.size());
+    return frame;
+  };
+  std::vector<int64_t> ptx_frame_bytes;
   for (const Json& row : index.at("kernels")) {
     const Fields properties = fields_from_json(row.at("cubin"));
     kernels_.push_back(kernel_from_index(row, properties));
-    const auto frame_bytes = static_cast<size_t>(properties.integer("frame_bytes"));
-    if (frame_bytes > frames.size()) bad_input("the cubin of {} lies outside the file", kernels_.back().name);
-    frames_.push_back(frames.substr(0, frame_bytes));
-    frames.remove_prefix(frame_bytes);
+    frames_.push_back(take_frame(properties.integer("frame_bytes"), kernels_.back()));
+    ptx_frame_bytes.push_back(properties.has("ptx_hash") ? properties.integer("ptx_frame_bytes") : 0);
   }
+  for (size_t i = 0; i < kernels_.size(); ++i) ptx_frames_.push_back(take_frame(ptx_frame_bytes[i], kernels_[i]));
+}
+
+std::vector<std::byte> Registry::ptx(size_t index) const {
+  const std::string content = decompress_frame(ptx_frames_.at(index), source_);
+  if (content_hash(content) != kernels_[index].ptx_hash || !content.ends_with('\0'))
+    bad_input("{} is damaged: the PTX of {} is not the one that was compiled", source_, kernels_[index].name);
+  const auto bytes = std::as_bytes(std::span(content));
+  return {bytes.begin(), bytes.end()};
 }
 
 std::vector<std::byte> Registry::cubin(size_t index) const {

@@ -7,6 +7,7 @@
 //   8        length of the index
 //   ...      the index: JSON in one zstd frame
 //   ...      a zstd frame for each cubin, in the index's order
+//   ...      a zstd frame for each that has PTX, in the same order
 #pragma once
 
 #include <cstddef>
@@ -28,6 +29,7 @@ inline constexpr int64_t kMaxRegistryBytes = 1024 * kMebibyte;
 struct CompiledKernel {
   Kernel kernel;
   std::string cubin;
+  std::string ptx = {};  // with its closing zero byte
 };
 
 std::string encode_registry(std::span<const CompiledKernel> kernels, std::string_view compiler);
@@ -47,8 +49,9 @@ class Registry {
   const std::string& source() const { return source_; }
   const std::vector<Kernel>& kernels() const { return kernels_; }
 
-  // Decompressed, and checked against the kernel's hash.
+  // Decompressed, and checked against the kernel's hashes.
   std::vector<std::byte> cubin(size_t index) const;
+  std::vector<std::byte> ptx(size_t index) const;
 
  private:
   void read_index(std::string_view index_json, std::string_view frames);
@@ -57,6 +60,7 @@ class Registry {
   std::shared_ptr<const std::string> file_;  // null if the bytes are borrowed
   std::vector<Kernel> kernels_;
   std::vector<std::string_view> frames_;
+  std::vector<std::string_view> ptx_frames_;
 };
 
 }  // namespace gs

@@ -93,6 +93,11 @@ PlannedTactic Selector::judge(Tactic& tactic, int64_t m) const {
   return candidate;
 }
 
+// Only on Hopper are our kernels known to keep up with the vendor's. Elsewhere the estimates decide between them.
+Tier Selector::rank_of(const Tactic& tactic) const {
+  return tactic.tier() == Tier::kVendor && !target_.device.is_hopper() ? Tier::kNative : tactic.tier();
+}
+
 // Within a tier: those that take the range's last M by their time there, then those that only take its first.
 std::vector<Tactic*> Selector::order_by_model(MRange range) const {
   if (!sizes_fit(problem_, range.m_max)) range.m_max = range.m_min;
@@ -102,9 +107,9 @@ std::vector<Tactic*> Selector::order_by_model(MRange range) const {
       ApprovedPlan approved;
       return admit(tactic, planning_call(m, target_.device), target_.device, approved);
     };
-    if (takes(range.m_max)) return {tactic.tier(), 0, tactic.estimate_us(range.m_max)};
-    if (takes(range.m_min)) return {tactic.tier(), 1, tactic.estimate_us(range.m_min)};
-    return {tactic.tier(), 2, 0};
+    if (takes(range.m_max)) return {rank_of(tactic), 0, tactic.estimate_us(range.m_max)};
+    if (takes(range.m_min)) return {rank_of(tactic), 1, tactic.estimate_us(range.m_min)};
+    return {rank_of(tactic), 2, 0};
   };
   std::vector<std::pair<Merit, Tactic*>> ranked;
   ranked.reserve(tactics_.size());
@@ -209,7 +214,7 @@ Selection Selector::select(const Ranking& ranking, int64_t m) const {
 Source Selector::source_of(const Ranking& ranking, const Tactic& tactic) const {
   if (ranking.cached != nullptr) return &tactic == ranking.cached ? Source::kCache : Source::kFallback;
   const bool asked_for = options_.backend == Backend::kCublasLt;
-  return tactic.tier() == Tier::kNative || asked_for ? Source::kModel : Source::kFallback;
+  return rank_of(tactic) == Tier::kNative || asked_for ? Source::kModel : Source::kFallback;
 }
 
 }  // namespace gs

@@ -72,6 +72,7 @@ class Selector {
   Tactic* named(std::string_view name);
   bool allows(const Tactic& tactic) const { return !options_.backend || tactic.backend() == *options_.backend; }
   PlannedTactic judge(Tactic& tactic, int64_t m) const;
+  Tier rank_of(const Tactic& tactic) const;
   std::vector<Tactic*> order_by_model(MRange range) const;
   void apply_cache(Ranking& ranking, int64_t m);
   void borrow_winner(Ranking& ranking, int64_t m);

@@ -120,7 +120,7 @@ KernelBuildSettings read_build_settings(const Arguments& arguments, size_t cubin
 void dump_cubins(const std::vector<KernelBuild>& builds, const fs::path& folder) {
   make_folder(folder, "--dump");
   for (const KernelBuild& build : builds) {
-    const auto& [kernel, cubin] = build.compiled;
+    const auto& [kernel, cubin, ptx] = build.compiled;
     if (!cubin.empty()) write_file_atomically(folder / fmt::format("{}.{}.cubin", kernel.name, kernel.arch), cubin);
   }
 }

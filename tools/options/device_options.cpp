@@ -44,7 +44,7 @@ std::string choose_device(const Arguments& arguments, DeviceNeed need, std::opti
 
 Options device_options() {
   return {
-      {"device", "NAME", "cuda:N or host; for explain also a described device, such as h100"},
+      {"device", "NAME", "cuda:N or host; for explain also a described device, such as h100, or a JSON file"},
       registry_option(),
       {"backend", "NAME", "Allow only this one: registry, cublaslt or host"},
       {.name = "tactic", .value_name = "GLOB", .help = "Only tactics whose names match one of these", .repeats = true},

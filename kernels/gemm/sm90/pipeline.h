@@ -37,12 +37,4 @@ struct PipelineState {
   }
 };
 
-GS_DEVICE int token_stage(const Sm90Args& args, int slot) { return args.shared.tokens + slot * Tile::kTokenStageBytes; }
-GS_DEVICE int weight_stage(const Sm90Args& args, int slot) {
-  return args.shared.weights + slot * Tile::weight_stage_bytes(args);
-}
-GS_DEVICE int scale_stage(const Sm90Args& args, int slot) {
-  return args.shared.scales + slot * Tile::kChunks * Tile::kChunkScales * 4;
-}
-
 }  // namespace gs

@@ -1,5 +1,4 @@
-// What a tensor-core kernel's source builds on, built in or given with --source-dir. This is the one place that picks a
-// generation's main loop, which provides:
+// What a source of the families "gemm" and "grouped" builds on, whether it is built in or given with --source-dir:
 //
 //   run_tensor_core_gemm<Scheduler, Tokens>(args)   the whole kernel, for Tile::kThreads threads
 //   ContiguousTokens, GatheredTokens                its token loaders

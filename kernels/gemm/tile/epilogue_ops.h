@@ -9,8 +9,8 @@ namespace gs {
 
 // `for_each_subtile` calls its argument with a coordinate and a subtile, for one subtile or for many: an option is one
 // branch around them all. The addition is never fused, so that every copy of this code gives the same bits.
-template <class Pieces>
-GS_DEVICE void apply_scale_bias_to(const TileArgs& args, const Pieces& for_each_subtile, bool adds_bias = true) {
+template <class Subtiles>
+GS_DEVICE void apply_scale_bias_to(const TileArgs& args, const Subtiles& for_each_subtile, bool adds_bias = true) {
   const ScaleBias& scale_bias = *shared_at<ScaleBias>(args.shared.scale_bias);
   const auto for_each_value = [&](const auto& body) {
     for_each_subtile([&](const SubtileCoord& coord, Subtile& subtile) {

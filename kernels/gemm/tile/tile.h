@@ -86,6 +86,15 @@ GS_DEVICE Value* shared_at(int offset) {
   return reinterpret_cast<Value*>(shared_memory + offset);
 }
 
+// The offsets of a slot's stages.
+GS_DEVICE int token_stage(const TileArgs& args, int slot) { return args.shared.tokens + slot * Tile::kTokenStageBytes; }
+GS_DEVICE int weight_stage(const TileArgs& args, int slot) {
+  return args.shared.weights + slot * Tile::weight_stage_bytes(args);
+}
+GS_DEVICE int scale_stage(const TileArgs& args, int slot) {
+  return args.shared.scales + slot * Tile::kChunks * Tile::kChunkScales * 4;
+}
+
 // For a value that a whole warp shares. Knowing that, the compiler keeps it in a uniform register, which is where the
 // asynchronous instructions want their operands.
 template <class Value>

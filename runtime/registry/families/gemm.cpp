@@ -26,9 +26,7 @@ std::vector<Knob> dense_gemm_knobs() {
   std::vector<Knob> knobs = tensor_core_knobs();
   // clang-format off
   knobs.insert(knobs.end(), {
-      {.key = "tileScheduler", .label = "", .stage = kLaunch, .default_value = "static",
-       .choices = {"static", "persistent", "streamK"},
-       .meaning = "a block per tile; resident blocks that take tiles in turn; or those, sharing the last wave's tiles along K"},
+      dense_scheduler_knob(),
       {.key = "clusterDimX", .label = "cx", .stage = kLaunch, .default_value = 1, .min = 1, .max = 2,
        .meaning = "blocks along tileM's side that load the other operand together"},
       {.key = "clusterDimY", .label = "cy", .stage = kLaunch, .default_value = 1, .min = 1, .max = 2,
@@ -66,7 +64,7 @@ KernelFamily gemm_family() {
 KernelFamily clear_counters_family() {
   return {.name = "clear_counters",
           .source = "gemm/clear_counters.cu",
-          .architectures = {"sm_90a"},
+          .architectures = {"sm_90a", "sm_80", "sm_100", "sm_120"},
           .supports_pdl = true,
           .is_support = true,
           .footprint = [](const Fields&, const Architecture&) { return Footprint{.threads = 128}; }};

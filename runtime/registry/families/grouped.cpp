@@ -15,9 +15,7 @@ std::vector<Knob> grouped_knobs() {
   knobs.insert(knobs.end(), {
       {.key = "numLoaderWarps", .label = "ld", .default_value = 1, .min = 1, .max = 3,
        .meaning = "warps that gather the rows of x"},
-      {.key = "tileScheduler", .label = "", .stage = KnobStage::kLaunch, .default_value = "static",
-       .choices = {"static", "persistent", "workStealing"},
-       .meaning = "a block per tile; resident blocks that take tiles in turn; or those, each taking the next free tile"},
+      grouped_scheduler_knob(),
       {.key = "multicastTokens", .label = "mc", .stage = KnobStage::kLaunch, .default_value = false,
        .meaning = "two blocks load their rows of x together, where those need no gathering"},
   });

@@ -1,14 +1,11 @@
 #include "runtime/registry/families/sm90.h"
 
-#include <algorithm>
-
 #include "kernels/args/sm90_shape.h"
 
 namespace gs {
 namespace {
 
-constexpr int kReservedSharedBytes = 1024;  // that the driver takes from each block
-constexpr int kLeastSpareRegisters = 40;    // beside the accumulators
+constexpr int kLeastSpareRegisters = 40;  // beside the accumulators
 
 std::optional<KnobFault> register_fault(const Sm90Shape& shape) {
   if (shape.consumer_groups() > 4) {
@@ -26,14 +23,9 @@ std::optional<KnobFault> register_fault(const Sm90Shape& shape) {
   return std::nullopt;
 }
 
-// With the smallest packed blocks: the planner knows a problem's own.
 Ring configured_ring(const TileShape& shape, const Fields& knobs, const Architecture& architecture) {
-  return fit_sm90_ring(shape, PackedFormat::of(shape.weights, shape.activations, 128, false).block_bytes(),
-                       RingKnobs::from(knobs), architecture.shared_bytes_per_block, architecture.shared_bytes_per_sm);
-}
-
-int64_t shared_budget(int blocks_per_sm, int64_t shared_bytes_per_block, int64_t shared_bytes_per_sm) {
-  return std::min(shared_bytes_per_block, shared_bytes_per_sm / blocks_per_sm / 128 * 128 - kReservedSharedBytes);
+  return fit_sm90_ring(shape, smallest_block_bytes(shape), RingKnobs::from(knobs), architecture.shared_bytes_per_block,
+                       architecture.shared_bytes_per_sm);
 }
 
 }  // namespace
@@ -53,17 +45,7 @@ Ring fit_sm90_ring(const TileShape& shape, int packed_block_bytes, const RingKno
 std::optional<KnobFault> sm90_fault(const TileShape& shape, const Fields& knobs, const Architecture& architecture) {
   if (auto fault = tile_shape_fault(shape, knobs)) return fault;
   if (auto fault = register_fault({shape})) return fault;
-  const RingKnobs ring_knobs = RingKnobs::from(knobs);
-  if (ring_knobs.stages == 1) return tile_fault("numStages", "a pipeline needs at least 2");
-  const Ring ring = configured_ring(shape, knobs, architecture);
-  const int64_t budget =
-      shared_budget(ring_knobs.blocks_per_sm, architecture.shared_bytes_per_block, architecture.shared_bytes_per_sm);
-  if (ring.shared_bytes > budget) {
-    return tile_fault(ring_knobs.stages == 0 && ring_knobs.blocks_per_sm > 1 ? "blocksPerSm" : "numStages",
-                      "{} stages need {} bytes of shared memory, but with {} block(s) per SM a block has {}",
-                      ring.stages, ring.shared_bytes, ring_knobs.blocks_per_sm, budget);
-  }
-  return std::nullopt;
+  return ring_fault(configured_ring(shape, knobs, architecture), RingKnobs::from(knobs), architecture);
 }
 
 Footprint sm90_footprint(const TileShape& shape, const Fields& knobs, const Architecture& architecture) {

@@ -7,6 +7,7 @@ namespace gs {
 
 KernelFamily clear_counters_family();
 KernelFamily gemm_family();
+KernelFamily gemm_mma_family();
 KernelFamily generic_family();
 KernelFamily gemv_family();
 KernelFamily fp4_gemv_family();
@@ -14,6 +15,7 @@ KernelFamily permute_family();
 KernelFamily generic_permute_family();
 KernelFamily verify_permute_family();
 KernelFamily grouped_family();
+KernelFamily grouped_mma_family();
 KernelFamily generic_grouped_family();
 KernelFamily tile_map_family();
 KernelFamily moe_route_family();
@@ -28,11 +30,12 @@ KernelFamily widen_family();
 
 std::span<const KernelFamily> kernel_families() {
   static const std::vector<KernelFamily> families = {
-      clear_counters_family(), gemm_family(),     generic_family(),         gemv_family(),
-      fp4_gemv_family(),       grouped_family(),  generic_grouped_family(), tile_map_family(),
-      moe_route_family(),      moe_sort_family(), moe_copy_family(),        moe_finalize_family(),
-      verify_moe_family(),     pack_family(),     verify_family(),          quantize_family(),
-      widen_family(),          permute_family(),  generic_permute_family(), verify_permute_family(),
+      clear_counters_family(), gemm_family(),        generic_family(),         gemv_family(),
+      fp4_gemv_family(),       grouped_family(),     generic_grouped_family(), tile_map_family(),
+      moe_route_family(),      moe_sort_family(),    moe_copy_family(),        moe_finalize_family(),
+      verify_moe_family(),     pack_family(),        verify_family(),          quantize_family(),
+      widen_family(),          permute_family(),     generic_permute_family(), verify_permute_family(),
+      gemm_mma_family(),       grouped_mma_family(),
   };
   return families;
 }

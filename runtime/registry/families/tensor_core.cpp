@@ -116,6 +116,46 @@ RingKnobs RingKnobs::from(const Fields& knobs) {
   return {small_knob(knobs, "numStages"), small_knob(knobs, "blocksPerSm"), small_knob(knobs, "numSlicesForSplitK")};
 }
 
+Knob dense_scheduler_knob() {
+  return {
+      .key = "tileScheduler",
+      .label = "",
+      .stage = KnobStage::kLaunch,
+      .default_value = "static",
+      .choices = {"static", "persistent", "streamK"},
+      .meaning =
+          "a block per tile; resident blocks that take tiles in turn; or those, sharing the last wave's tiles along K"};
+}
+
+Knob grouped_scheduler_knob() {
+  return {
+      .key = "tileScheduler",
+      .label = "",
+      .stage = KnobStage::kLaunch,
+      .default_value = "static",
+      .choices = {"static", "persistent", "workStealing"},
+      .meaning = "a block per tile; resident blocks that take tiles in turn; or those, each taking the next free tile"};
+}
+
+int smallest_block_bytes(const TileShape& shape) {
+  return PackedFormat::of(shape.weights, shape.activations, 128, false).block_bytes();
+}
+
+int64_t shared_budget(int blocks_per_sm, int64_t shared_bytes_per_block, int64_t shared_bytes_per_sm) {
+  constexpr int kReservedSharedBytes = 1024;  // that the driver takes from each block
+  return std::min(shared_bytes_per_block, shared_bytes_per_sm / blocks_per_sm / 128 * 128 - kReservedSharedBytes);
+}
+
+std::optional<KnobFault> ring_fault(const Ring& ring, const RingKnobs& knobs, const Architecture& architecture) {
+  if (knobs.stages == 1) return tile_fault("numStages", "a pipeline needs at least 2");
+  const int64_t budget =
+      shared_budget(knobs.blocks_per_sm, architecture.shared_bytes_per_block, architecture.shared_bytes_per_sm);
+  if (ring.shared_bytes <= budget) return std::nullopt;
+  return tile_fault(knobs.stages == 0 && knobs.blocks_per_sm > 1 ? "blocksPerSm" : "numStages",
+                    "{} stages need {} bytes of shared memory, but with {} block(s) per SM a block has {}", ring.stages,
+                    ring.shared_bytes, knobs.blocks_per_sm, budget);
+}
+
 std::optional<KnobFault> tile_shape_fault(const TileShape& shape, const Fields& knobs) {
   if (auto fault = format_fault(shape, knobs)) return fault;
   return division_fault(shape);

@@ -15,6 +15,8 @@ namespace gs {
 
 // The tile's knobs and the ring's; a family appends those of its scheduler.
 std::vector<Knob> tensor_core_knobs();
+Knob dense_scheduler_knob();
+Knob grouped_scheduler_knob();
 
 TileShape tile_shape_from(const Fields& knobs, int loader_warps = 1);
 
@@ -33,6 +35,11 @@ struct Ring {
   int64_t shared_bytes = 0;
 };
 
+// Of packed weights, which a config is checked with: only the planner knows a problem's own.
+int smallest_block_bytes(const TileShape& shape);
+
+int64_t shared_budget(int blocks_per_sm, int64_t shared_bytes_per_block, int64_t shared_bytes_per_sm);
+
 template <class... Args>
 KnobFault tile_fault(std::string key, fmt::format_string<Args...> format, Args&&... args) {
   return {std::move(key), fmt::format(format, std::forward<Args>(args)...)};
@@ -40,5 +47,6 @@ KnobFault tile_fault(std::string key, fmt::format_string<Args...> format, Args&&
 
 // The rules that hold for every generation.
 std::optional<KnobFault> tile_shape_fault(const TileShape& shape, const Fields& knobs);
+std::optional<KnobFault> ring_fault(const Ring& ring, const RingKnobs& knobs, const Architecture& architecture);
 
 }  // namespace gs

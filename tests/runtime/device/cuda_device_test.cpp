@@ -49,6 +49,7 @@ int fake_attribute(CUdevice_attribute which) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 9;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return 0;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 66;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 990000;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 232448;
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 1000000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 4096;
@@ -175,7 +176,8 @@ TEST_CASE("an unknown GPU gets the rates of its generation, scaled", "[device]")
   const Driver api = fake_driver();
   const CudaDevice device(api, 0, {.limits = {"grid_y=7"}});
   CHECK(device.description().peak_bytes_per_us == Approx(1.024e6));
-  CHECK(device.description().flops_per_us == Approx(described_device("h100").flops_per_us / 2));
+  CHECK(device.description().flops_per_us ==
+        Approx(described_device("h100").flops_per_us / 4));  // half the SMs and clock
   CHECK(device.description().limits.grid_y == 7);
 }
 

@@ -106,7 +106,7 @@ TEST_CASE("devices are described") {
   CHECK(h100.flops_per_us == 8e8);
   for (const std::string& name : described_device_names())
     CHECK(described_device(name).usable_bytes_per_us < described_device(name).peak_bytes_per_us);
-  CHECK_THROWS_WITH(described_device("h101"), contains("h101") && contains("a100, b200, h100"));
+  CHECK_THROWS_WITH(described_device("h101"), contains("h101") && contains("a10, a100, b200, h100"));
 }
 
 TEST_CASE("a limit can be lowered but not raised") {

@@ -9,19 +9,19 @@ namespace gs {
 namespace {
 
 // The cycles here are a least-squares fit of this main loop, so they include its waits.
-double wgmma_cycles(const TileShape& shape, double warpgroups) {
+double wgmma_cycles(const TileShape& shape, double warpgroups, const KernelCosts& costs) {
   const double columns = shape.tile_n;
-  if (shape.decodes()) return std::max(columns / 2, 34.4 + columns / 4 + 7.4 / warpgroups);
-  const double cycles = std::max(columns / 2, 34 + columns / 4);
+  if (shape.decodes()) return std::max(columns * costs.wgmma_column_cycles, 34.4 + columns / 4 + 7.4 / warpgroups);
+  const double cycles = std::max(columns * costs.wgmma_column_cycles, 34 + columns / 4);
   if (!shape.promotes()) return cycles;
   const double promotion = columns * (shape.has_block_scales() && shape.weights_on_a ? 0.1 : 0.03);
   return std::max(cycles, (cycles + promotion) / warpgroups);
 }
 
-double sm90_stage_cycles(const TileShape& shape, double warpgroups) {
+double sm90_stage_cycles(const TileShape& shape, double warpgroups, const KernelCosts& costs) {
   constexpr double kBarrierCycles = 96;
   const int instructions = 4 * shape.chunks() * shape.tile_m / 64;
-  return instructions * wgmma_cycles(shape, warpgroups) + kBarrierCycles / warpgroups;
+  return instructions * wgmma_cycles(shape, warpgroups, costs) + kBarrierCycles / warpgroups;
 }
 
 }  // namespace

@@ -52,16 +52,12 @@ Verdict check_tma_arrays(const TmaArray& x, const TmaArray& weights) {
 Verdict check_gated_rows(const TileKernel& tile) {
   const RowOrder& rows = tile.packed.rows;
   if (!rows.gated || tile.shape.decodes()) return Verdict::accept();
-  if (tile.shape.has_block_scales() && !rows.interleaved && !tile.shape.pairs_block_scales()) {
-    return Verdict::refuse("gate and up rows with block scales of their own need tiles of a multiple of 64 rows");
-  }
+  if (const Verdict verdict = check_gated_block_scales(tile); !verdict) return verdict;
   if (tile.multicast == Multicast::kWeights && tile.shape.rows() % 32 != 0) {
     return Verdict::refuse("two blocks cannot share the gate and up pairs of {} rows evenly", tile.shape.rows());
   }
-  // 32 channels share a pair of block scales.
-  const int multiple = tile.shape.has_block_scales() && !rows.interleaved ? 32 : 8;
-  if (rows.channels % multiple != 0) {
-    return Verdict::refuse("pairing gate and up rows needs a multiple of {} channels, not {}", multiple, rows.channels);
+  if (rows.channels % 8 != 0) {
+    return Verdict::refuse("pairing gate and up rows needs a multiple of {} channels, not {}", 8, rows.channels);
   }
   return Verdict::accept();
 }

@@ -1,7 +1,6 @@
 #include "runtime/ops/gemm/tensor_core/dense_tactic.h"
 
-#include "runtime/ops/gemm/sm90/sm90_kernel.h"
-#include "runtime/ops/gemm/sm90/tma_operands.h"
+#include "runtime/ops/gemm/tensor_core/generations.h"
 #include "runtime/ops/gemm/tile/cost_model.h"
 
 namespace gs {
@@ -9,6 +8,7 @@ namespace {
 
 constexpr int64_t kMostTiles = (int64_t{1} << 31) - (int64_t{1} << 16);  // a resident cluster looks one tile ahead
 constexpr int kMostNarrowTokenTiles = 8;
+constexpr int64_t kMostSplitKBytes = int64_t{32} << 20;
 
 TileScheduler scheduler_named(const std::string& name) {
   if (name == "static") return TileScheduler::kStatic;
@@ -21,6 +21,7 @@ Multicast multicast_from(const TileShape& shape, const Fields& knobs) {
   return shares_a == shape.weights_on_a ? Multicast::kWeights : Multicast::kTokens;
 }
 
+template <class Generation>
 class TensorCoreTactic final : public Tactic {
  public:
   // `kernels` is the product's, then for Stream-K the one that clears its counters.
@@ -29,11 +30,11 @@ class TensorCoreTactic final : public Tactic {
       : Tactic({.name = variant.name, .kernels = std::move(kernels)}),
         spec_(spec),
         device_(device),
-        tile_(sm90_kernel(*this->kernels().front(), shape, variant.launch_knobs, spec, device)),
+        tile_(Generation::kMakeKernel(*this->kernels().front(), shape, variant.launch_knobs, spec, device)),
         scheduler_(scheduler_named(variant.launch_knobs.text("tileScheduler"))),
-        order_(variant.launch_knobs.flag("rowsFirst") ? TileOrder::kRowsFirst : TileOrder::kTokensFirst),
-        triggers_after_wait_(variant.launch_knobs.flag("triggerAfterWait")) {
-    tile_.multicast = multicast_from(shape, variant.launch_knobs);
+        order_(variant.launch_knobs.flag_or("rowsFirst", false) ? TileOrder::kRowsFirst : TileOrder::kTokensFirst),
+        triggers_after_wait_(variant.launch_knobs.flag_or("triggerAfterWait", false)) {
+    if (tile_.has_clusters) tile_.multicast = multicast_from(shape, variant.launch_knobs);
   }
 
   Verdict list_steps(const Call& call, Steps& steps) const override {
@@ -43,11 +44,14 @@ class TensorCoreTactic final : public Tactic {
                            .is_stream_k = scheduler_ == TileScheduler::kStreamK};
     if (const Verdict verdict = check_tile_work(tile_, spec_, work); !verdict) return verdict;
     const auto* operands = call.operands_as<GemmOperands>();
-    if (const Verdict verdict = check_sm90_operands(tile_, spec_, call.m, operands); !verdict) return verdict;
+    if (const Verdict verdict = Generation::kCheckOperands(tile_, spec_, call.m, operands); !verdict) return verdict;
     const DenseGrid grid = grid_for(call.m, steps);
     const int64_t most_tiles = kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1);
     if (const Verdict verdict = check_tile_count(grid.tiles, most_tiles); !verdict) return verdict;
-    std::byte* workspace = workspace_at<std::byte>(call.workspace, steps.reserve(grid.workspace_bytes));
+    const Size split_k_bytes = tile_.split_k_bytes(grid.tiles);
+    if (const Verdict verdict = check_split_k_bytes(split_k_bytes, kMostSplitKBytes); !verdict) return verdict;
+    // A tactic has Stream-K or split-K, never both.
+    std::byte* workspace = workspace_at<std::byte>(call.workspace, steps.reserve(split_k_bytes + grid.workspace_bytes));
     if (grid.stream_tiles > 0) {
       steps.launch({.kernel = kernels().back(), .block = {.x = kernels().back()->threads}}, costs_nothing, [&] {
         return ClearCountersArgs{reinterpret_cast<uint32_t*>(workspace), static_cast<int32_t>(grid.counters)};
@@ -60,6 +64,8 @@ class TensorCoreTactic final : public Tactic {
   }
 
  private:
+  using Args = DenseKernelArgs<typename Generation::Args>;
+
   // Short of workspace, Stream-K becomes a cluster per tile.
   DenseGrid grid_for(int64_t m, Steps& steps) const {
     DenseGrid grid = DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count);
@@ -73,23 +79,24 @@ class TensorCoreTactic final : public Tactic {
     return estimate_dense_us(tile_, grid, {m, spec_.batch, piles_up}, device_);
   }
 
-  DenseKernelArgs<Sm90Args> arguments(const GemmOperands& operands, const DenseGrid& grid, int64_t m,
-                                      std::byte* workspace) const {
-    DenseKernelArgs<Sm90Args> args = {};
-    fill_sm90_args(tile_, operands,
-                   {.token_batches = spec_.batch,
-                    .tokens_fill_tiles = true,
-                    .reads_weights_once = grid.token_tiles == 1,
-                    .constant_weights = spec_.constant_weights,
-                    .triggers_after_wait = triggers_after_wait_},
-                   args.core);
+  Args arguments(const GemmOperands& operands, const DenseGrid& grid, int64_t m, std::byte* workspace) const {
+    Args args = {};
+    Generation::kFillArgs(tile_, operands,
+                          {.token_batches = spec_.batch,
+                           .tokens_fill_tiles = true,
+                           .reads_weights_once = grid.token_tiles == 1,
+                           .constant_weights = spec_.constant_weights,
+                           .triggers_after_wait = triggers_after_wait_,
+                           .tiles = grid.tiles.value(),
+                           .split_k_workspace = workspace},
+                          args.core);
     args.schedule = grid.schedule(tile_, order_, m, workspace);
     return args;
   }
 
   bool has_room_for_next_kernel(const DenseGrid& grid) const {
-    return scheduler_ == TileScheduler::kStatic && !triggers_after_wait_ && tile_.resident_blocks > 1 &&
-           grid.clusters * tile_.cluster_size() < int64_t{2} * device_.sm_count;
+    return tile_.has_clusters && scheduler_ == TileScheduler::kStatic && !triggers_after_wait_ &&
+           tile_.resident_blocks > 1 && grid.clusters * tile_.cluster_size() < int64_t{2} * device_.sm_count;
   }
 
   // A grid a little short of one or two blocks per SM gets idle blocks for the rest. Otherwise the next kernel starts
@@ -109,21 +116,28 @@ class TensorCoreTactic final : public Tactic {
   bool triggers_after_wait_;
 };
 
-}  // namespace
-
-Tactics tensor_core_tactics(const GemmSpec& spec, const Target& target) {
-  Tactics tactics;
-  for (const Kernel& kernel : target.catalog.of_family("gemm")) {
-    const TileShape shape = tile_shape_from(kernel.knobs);
+template <class Generation>
+void add_dense_tactics(const GemmSpec& spec, const Target& target, Tactics& tactics) {
+  for (const Kernel& kernel : target.catalog.of_family(Generation::kDenseFamily)) {
+    const TileShape shape = Generation::dense_shape(kernel.knobs);
     if (!takes_formats(shape, spec)) continue;
     for (const KernelVariant& variant : kernel.variants) {
       std::vector<const Kernel*> kernels = {&kernel};
       if (variant.launch_knobs.text("tileScheduler") == "streamK")
         kernels.push_back(target.catalog.find("clear_counters"));
       if (kernels.back() == nullptr) continue;
-      tactics.push_back(std::make_unique<TensorCoreTactic>(std::move(kernels), shape, variant, spec, target.device));
+      tactics.push_back(
+          std::make_unique<TensorCoreTactic<Generation>>(std::move(kernels), shape, variant, spec, target.device));
     }
   }
+}
+
+}  // namespace
+
+Tactics tensor_core_tactics(const GemmSpec& spec, const Target& target) {
+  Tactics tactics;
+  add_dense_tactics<Sm90Generation>(spec, target, tactics);
+  add_dense_tactics<Sm80Generation>(spec, target, tactics);
   return tactics;
 }
 

@@ -50,20 +50,27 @@ double bytes_read_again(const TileKernel& tile, const DenseGrid& grid, int64_t m
 
 double usable_sm_fraction(const TileKernel& tile, const KernelCosts& costs) {
   const int size = tile.cluster_size();
-  if (size <= 2) return 1;
+  if (size <= 2 || !tile.has_clusters) return 1;
   return size > 4 && size < 8 ? costs.awkward_cluster_sm_fraction : costs.large_cluster_sm_fraction;
 }
 
 double tile_step_us(const TileKernel& tile, double blocks_together, const KernelCosts& costs) {
   const TileShape& shape = tile.shape;
   const double warpgroups = blocks_together * shape.consumer_groups();
-  const double cycles = tile.stage_cycles(shape, warpgroups);
+  const double cycles = tile.stage_cycles(shape, warpgroups, costs);
   const double bytes = tile.weight_stage_bytes() + shape.token_stage_bytes();
   return overlapping(cycles / costs.cycles_per_us, bytes / costs.sm_load_bytes_per_us,
                      costs.load_latency_us / tile.ring.stages / blocks_together);
 }
 
 double tile_epilogue_us(const TileKernel& tile, const KernelCosts& costs) {
+  if (!tile.has_clusters) {
+    // Stream-K's rate is for a fixup of about this many parts.
+    constexpr double kStreamParts = 3;
+    const double bytes = tile.shape.accumulator_bytes();
+    const double fixup_us = costs.stream_k_us + bytes * tile.split_k / (kStreamParts * costs.stream_k_bytes_per_us);
+    return bytes / costs.epilogue_bytes_per_us + (tile.split_k > 1 ? fixup_us : 0);
+  }
   const double own_bytes = static_cast<double>(tile.shape.accumulator_bytes()) / tile.split_k;
   return own_bytes / costs.epilogue_bytes_per_us + own_bytes * (tile.split_k - 1) / costs.split_k_bytes_per_us;
 }

@@ -48,7 +48,19 @@ int resident_blocks_of(const Kernel& kernel, int threads, int64_t shared_bytes, 
   return static_cast<int>(std::max<int64_t>(1, std::min(by_memory, warps_per_sm / (threads / 32))));
 }
 
+Size TileKernel::split_k_counter_bytes(Size tiles) const {
+  return round_up(tiles * shape.row_groups() * sizeof(uint64_t), Plan::kWorkspaceAlignment);
+}
+
+Size TileKernel::split_k_bytes(Size tiles) const {
+  if (has_clusters || split_k == 1) return 0;
+  return split_k_counter_bytes(tiles) + tiles * split_k * shape.accumulator_bytes();
+}
+
 Launch TileKernel::launch(Size clusters) const {
+  if (!has_clusters) {
+    return {.kernel = kernel, .grid = {clusters, split_k}, .block = {threads}, .shared_bytes = ring.shared_bytes};
+  }
   return {.kernel = kernel,
           .grid = {.x = clusters * cluster_size()},
           .block = {.x = threads},
@@ -78,6 +90,24 @@ Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const Tile
 
 Verdict check_tile_count(Size tiles, int64_t most) {
   if (tiles > most) return Verdict::refuse("{} tiles are more than its 32-bit indices count", tiles.value());
+  return Verdict::accept();
+}
+
+Verdict check_split_k_bytes(Size bytes, int64_t most) {
+  if (bytes > most) return Verdict::refuse("{} bytes of partial sums are too many for split-K to win", bytes.value());
+  return Verdict::accept();
+}
+
+Verdict check_gated_block_scales(const TileKernel& tile) {
+  const RowOrder& rows = tile.packed.rows;
+  if (!tile.shape.has_block_scales() || !rows.gated || rows.interleaved) return Verdict::accept();
+  if (!tile.shape.pairs_block_scales()) {
+    return Verdict::refuse("gate and up rows with block scales of their own need tiles of a multiple of 64 rows");
+  }
+  // 32 channels share a pair of block scales.
+  if (rows.channels % 32 != 0) {
+    return Verdict::refuse("pairing gate and up rows needs a multiple of {} channels, not {}", 32, rows.channels);
+  }
   return Verdict::accept();
 }
 

@@ -23,7 +23,10 @@ struct TileKernel {
   int resident_blocks = 1;  // that an SM can hold
   Multicast multicast = Multicast::kNone;
   // The main loop's arithmetic for one stage, while this many warpgroups share the SM.
-  double (*stage_cycles)(const TileShape& shape, double warpgroups) = nullptr;
+  double (*stage_cycles)(const TileShape& shape, double warpgroups, const KernelCosts& costs) = nullptr;
+  // Without hardware clusters, the blocks that split K lie along grid.y and meet in the workspace.
+  bool has_clusters = true;
+  bool skips_missing_tokens = true;  // the main loop does, in a large tile that ends early
 
   int cluster_size() const { return multicast == Multicast::kNone ? split_k : 2; }
   int64_t k_steps() const { return ceil_div(packed.k, shape.tile_k); }
@@ -31,6 +34,10 @@ struct TileKernel {
   int weight_stage_bytes() const { return shape.weight_stage_bytes(packed.format.block_bytes()); }
 
   Launch launch(Size clusters) const;
+
+  // Of that workspace: the counters come first, and then the partial sums.
+  Size split_k_counter_bytes(Size tiles) const;
+  Size split_k_bytes(Size tiles) const;
 };
 
 PackedLayout weight_layout_of(const GemmSpec& spec);
@@ -48,6 +55,8 @@ struct TileWork {
 
 Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const TileWork& work);
 Verdict check_tile_count(Size tiles, int64_t most);
+Verdict check_split_k_bytes(Size bytes, int64_t most);
+Verdict check_gated_block_scales(const TileKernel& tile);
 
 struct TileCall {
   int64_t token_batches = 1;       // of the activations and the output; the weights have GemmOperands::batch
@@ -57,6 +66,8 @@ struct TileCall {
   bool constant_weights = false;
   bool triggers_after_wait = false;
   int64_t padding_channels = 0;  // at the end of the weights' channels: they are not stored
+  int64_t tiles = 0;
+  std::byte* split_k_workspace = nullptr;
 };
 
 void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const TileCall& call, TileArgs& args);

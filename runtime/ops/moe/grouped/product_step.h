@@ -23,6 +23,7 @@ enum class RowTiles {
 struct ProductCall {
   int64_t m = 0;
   const GroupedProduct* product = nullptr;  // null when only planning
+  std::byte* workspace = nullptr;           // the call's, in which it may reserve more
   RowSchedule schedule = {};
   uint32_t* work_counter = nullptr;
   TokenSum token_sum = {};

@@ -37,6 +37,7 @@ class GroupedTactic final : public Tactic {
         [&] { return tile_map_arguments(*operands, call.m, map, work_counters); });
     return product_->list_steps({.m = call.m,
                                  .product = operands != nullptr ? &operands->product : nullptr,
+                                 .workspace = call.workspace,
                                  .schedule = {map, {}},
                                  .work_counter = work_counters},
                                 steps);

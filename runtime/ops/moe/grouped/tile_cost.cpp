@@ -24,10 +24,11 @@ double grouped_step_us(TileKernel tile, const GroupedLoad& load, double together
   TileShape& shape = tile.shape;
   const double rows = load.rows / load.tiles;
   double factor = shape.decodes() ? 1 : kStepFactor;
-  if (shape.throughput && shape.weights_on_a) {
+  const bool is_ragged = shape.throughput && tile.skips_missing_tokens;
+  if (is_ragged && shape.weights_on_a) {
     if (shape.has_block_scales()) factor *= kTokenScalesOnBFactor;
     shape.tile_n = static_cast<int>(std::min<double>(shape.tile_n, rows + kSpareColumns));
-  } else if (shape.throughput) {
+  } else if (is_ragged) {
     factor *= kIdleWarpgroupShare + (1 - kIdleWarpgroupShare) * rows / shape.tokens();
   }
   // Gathering delays the loads of a consumer that reads shared memory itself.

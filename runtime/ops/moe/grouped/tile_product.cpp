@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "runtime/ops/gemm/sm90/sm90_kernel.h"
-#include "runtime/ops/gemm/sm90/tma_operands.h"
+#include "runtime/ops/gemm/tensor_core/generations.h"
 #include "runtime/ops/moe/grouped/product_step.h"
 #include "runtime/ops/moe/grouped/tile_cost.h"
 #include "runtime/registry/families/grouped.h"
@@ -14,6 +13,7 @@ namespace {
 constexpr int64_t kLargestTokenSum = 8;  // a cluster's blocks
 constexpr int kMostNarrowTiles = 4;      // of an expert, on average
 constexpr double kMostSplitWaves = 16;
+constexpr int64_t kMostGroupedSplitKBytes = int64_t{4} << 20;
 
 // An item is a cluster's work, and an SM holds blocks. Mixing the two counts would skip work or repeat it.
 struct Blocks {
@@ -28,6 +28,7 @@ Clusters whole_clusters(Blocks blocks, const TileKernel& tile) {
 }
 
 // The ring leaves room for the queue of stolen items, and a block with one item has no more stages than it fills.
+template <class Generation>
 TileKernel grouped_tile(const Kernel& kernel, const TileShape& shape, Fields knobs, int64_t k_parts,
                         const GemmSpec& spec, DeviceDescription device) {
   const GroupedSchedule schedule = grouped_scheduler_from(knobs);
@@ -35,14 +36,15 @@ TileKernel grouped_tile(const Kernel& kernel, const TileShape& shape, Fields kno
     device.limits.shared_bytes -= kWorkQueueBytes;
     device.shared_bytes_per_sm -= kWorkQueueBytes * knobs.integer("blocksPerSm");
   }
-  TileKernel tile = sm90_kernel(kernel, shape, knobs, spec, device);
-  if (knobs.flag("multicastTokens")) tile.multicast = Multicast::kTokens;
+  TileKernel tile = Generation::kMakeKernel(kernel, shape, knobs, spec, device);
+  if (knobs.flag_or("multicastTokens", false)) tile.multicast = Multicast::kTokens;
   const int64_t steps = std::max<int64_t>(ceil_div(tile.k_steps(), k_parts), 1);
   if (schedule != GroupedSchedule::kStatic || steps >= tile.ring.stages) return tile;
   knobs.set("numStages", steps);
-  return sm90_kernel(kernel, shape, knobs, spec, device);
+  return Generation::kMakeKernel(kernel, shape, knobs, spec, device);
 }
 
+template <class Generation>
 class TileProduct final : public ProductStep {
  public:
   TileProduct(std::string name, const TileKernel& tile, GroupedSchedule schedule, RowTiles tiles,
@@ -61,16 +63,22 @@ class TileProduct final : public ProductStep {
     if (const Verdict verdict = check_operands(call); !verdict) return verdict;
     const Clusters all = items(call.m);
     if (const Verdict verdict = check_tile_count(all.count, kMostGroupedItems); !verdict) return verdict;
+    const Size split_k_bytes = tile_.split_k_bytes(all.count);
+    if (const Verdict verdict = check_split_k_bytes(split_k_bytes, kMostGroupedSplitKBytes); !verdict) return verdict;
+    std::byte* workspace =
+        split_k_bytes > 0 ? workspace_at<std::byte>(call.workspace, steps.reserve(split_k_bytes)) : nullptr;
     const Clusters resident = whole_clusters(Blocks{Size(device_.sm_count) * tile_.resident_blocks}, tile_);
     Launch launch =
         tile_.launch(schedule_ == GroupedSchedule::kStatic ? all.count : std::min(all.count, resident.count));
     if (schedule_ == GroupedSchedule::kWorkStealing) launch.shared_bytes = launch.shared_bytes + kWorkQueueBytes;
     steps.launch(
-        launch, [&] { return time_us(call.m); }, [&] { return arguments(call); });
+        launch, [&] { return time_us(call.m); }, [&] { return arguments(call, workspace); });
     return Verdict::accept();
   }
 
  private:
+  using Args = GroupedKernelArgs<typename Generation::Args>;
+
   double time_us(int64_t m) const {
     const Traffic& traffic = spec_.traffic;
     return estimate_grouped_us(
@@ -85,22 +93,25 @@ class TileProduct final : public ProductStep {
         device_);
   }
 
-  GroupedKernelArgs<Sm90Args> arguments(const ProductCall& call) const {
+  Args arguments(const ProductCall& call, std::byte* workspace) const {
     const GroupedProduct& product = *call.product;
     GemmOperands dense = product.dense;
-    GroupedKernelArgs<Sm90Args> args = {};
+    Args args = {};
     // The kernel leaves a scale out where the epilogue has none, so the further factors take a free place if they can.
     args.x_weights = product.x_weights;
     if (dense.epilogue.token_scales.values == nullptr) {
       dense.epilogue.token_scales = {std::exchange(args.x_weights, nullptr), 0, 1};
     }
-    fill_sm90_args(tile_, dense,
-                   {.tokens_in_order = !gathers(),
-                    .reads_weights_once = expected_tiles(call.m) < 1.1 * spec_.traffic.tiles(call.m, kMostGroupedRows),
-                    .constant_weights = spec_.dense.constant_weights,
-                    .triggers_after_wait = call.leads,
-                    .padding_channels = spec_.dense.out_width() - spec_.out_channels()},
-                   args.core);
+    Generation::kFillArgs(
+        tile_, dense,
+        {.tokens_in_order = !gathers(),
+         .reads_weights_once = expected_tiles(call.m) < 1.1 * spec_.traffic.tiles(call.m, kMostGroupedRows),
+         .constant_weights = spec_.dense.constant_weights,
+         .triggers_after_wait = call.leads,
+         .padding_channels = spec_.dense.out_width() - spec_.out_channels(),
+         .tiles = items(call.m).count.value(),
+         .split_k_workspace = workspace},
+        args.core);
     if (product.gate_scales != nullptr) {
       args.gate_scales = product.gate_scales;
       args.up_scales = std::exchange(args.core.epilogue.alpha, {}).values;
@@ -160,7 +171,7 @@ class TileProduct final : public ProductStep {
 
   Verdict check_operands(const ProductCall& call) const {
     const GemmOperands* dense = call.product != nullptr ? &call.product->dense : nullptr;
-    const Verdict verdict = check_sm90_operands(tile_, spec_.dense, call.m * spec_.traffic.top_k, dense);
+    const Verdict verdict = Generation::kCheckOperands(tile_, spec_.dense, call.m * spec_.traffic.top_k, dense);
     if (!verdict || !gathers()) return verdict;
     const int64_t stride = dense != nullptr ? dense->x.row_stride : spec_.dense.k;
     if (!can_gather(stride)) {
@@ -179,31 +190,37 @@ class TileProduct final : public ProductStep {
   int64_t weight_tiles_;  // with multicast, pairs of them
 };
 
-}  // namespace
-
-ProductSteps tile_products(const GroupedSpec& spec, RowTiles tiles, const Target& target) {
-  ProductSteps steps;
-  if (tiles == RowTiles::kTokenSums && (spec.traffic.top_k > kLargestTokenSum || spec.dense.batch_invariant))
-    return steps;
-  for (const Kernel& kernel : target.catalog.of_family("grouped")) {
-    const TileShape shape = grouped_shape_from(kernel.knobs);
+template <class Generation>
+void add_tile_products(const GroupedSpec& spec, RowTiles tiles, const Target& target, ProductSteps& steps) {
+  for (const Kernel& kernel : target.catalog.of_family(Generation::kGroupedFamily)) {
+    const TileShape shape = Generation::grouped_shape(kernel.knobs);
     if (!takes_formats(shape, spec.dense) || (tiles != RowTiles::kSorted && shape.tokens() != kSlotTileRows)) continue;
     for (const KernelVariant& variant : kernel.variants) {
       Fields knobs = variant.launch_knobs;
       // A resident block stops at its first empty tile, and only a tile map puts those last.
       const GroupedSchedule schedule = grouped_scheduler_from(knobs);
       if (tiles != RowTiles::kSorted && schedule != GroupedSchedule::kStatic) continue;
-      if (spec.gather && knobs.flag("multicastTokens")) continue;
+      if (spec.gather && knobs.flag_or("multicastTokens", false)) continue;
       const int64_t k_parts = knobs.integer("numSlicesForSplitK");
       if (tiles == RowTiles::kTokenSums) {
         if (k_parts > 1) continue;
         knobs.set("numSlicesForSplitK", spec.traffic.top_k);
       }
-      steps.push_back(std::make_shared<TileProduct>(
-          variant.name, grouped_tile(kernel, shape, knobs, k_parts, spec.dense, target.device), schedule, tiles, spec,
-          target.device));
+      steps.push_back(std::make_shared<TileProduct<Generation>>(
+          variant.name, grouped_tile<Generation>(kernel, shape, knobs, k_parts, spec.dense, target.device), schedule,
+          tiles, spec, target.device));
     }
   }
+}
+
+}  // namespace
+
+ProductSteps tile_products(const GroupedSpec& spec, RowTiles tiles, const Target& target) {
+  ProductSteps steps;
+  if (tiles == RowTiles::kTokenSums && (spec.traffic.top_k > kLargestTokenSum || spec.dense.batch_invariant))
+    return steps;
+  add_tile_products<Sm90Generation>(spec, tiles, target, steps);
+  add_tile_products<Sm80Generation>(spec, tiles, target, steps);
   return steps;
 }
 

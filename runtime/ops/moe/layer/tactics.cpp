@@ -108,13 +108,13 @@ class LayerTactic final : public Tactic {
       steps.launch(copy_rows_launch(kernels_.copy, slots, device_),
                    moves((spec_.quantizes() ? 1 : 2) * (rows + tokens), spec_.hidden()), [&] { return args->copy; });
     }
-    if (const Verdict verdict = first_->list_steps(first_call(call.m, args), steps); !verdict) return verdict;
+    if (const Verdict verdict = first_->list_steps(first_call(call, args), steps); !verdict) return verdict;
     if (spec_.quantizes()) {
       steps.launch_or_compute(device_, quantizing(spec_.second, slots), moves(3 * rows, spec_.intermediate()), [&] {
         return QuantizeArgs{args->quantize_h, nullptr, 0, 0};
       });
     }
-    if (const Verdict verdict = second_->list_steps(second_call(call.m, args), steps); !verdict) return verdict;
+    if (const Verdict verdict = second_->list_steps(second_call(call, args), steps); !verdict) return verdict;
     if (path_.finalizes()) {
       steps.launch_or_compute(device_, finalize_launch(kernels_.finalize, call.m, spec_.hidden(), device_),
                               moves(spec_.expert_value_bytes() * rows + 2 * tokens, spec_.hidden()),
@@ -128,22 +128,24 @@ class LayerTactic final : public Tactic {
     return quantize_launch(kernels_.quantize, quantized_input_shape(product.dense, rows), device_);
   }
 
-  ProductCall first_call(int64_t m, const std::optional<LayerArgs>& args) const {
-    if (!args) return {.m = m};
-    return {.m = m,
+  ProductCall first_call(const Call& call, const std::optional<LayerArgs>& args) const {
+    if (!args) return {.m = call.m};
+    return {.m = call.m,
             .product = &args->first,
+            .workspace = call.workspace,
             .schedule = {args->sort.map, args->finalize.slots},
             .work_counter = args->sort.work_counters,
             .leads = true,
             .follows = spec_.quantizes() || path_.copies};
   }
 
-  ProductCall second_call(int64_t m, const std::optional<LayerArgs>& args) const {
-    if (!args) return {.m = m};
+  ProductCall second_call(const Call& call, const std::optional<LayerArgs>& args) const {
+    if (!args) return {.m = call.m};
     const SortArgs& sort = args->sort;
     const FinalizeArgs& finalize = args->finalize;
-    return {.m = m,
+    return {.m = call.m,
             .product = &args->second,
+            .workspace = call.workspace,
             .schedule = {path_.has_two_maps() ? sort.second_map : sort.map, finalize.slots},
             .work_counter = path_.sorts() ? sort.work_counters + 1 : nullptr,
             .token_sum = {path_.finalizes() ? 0 : finalize.top_k, finalize.weights, finalize.flags},
@@ -183,7 +185,7 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
   }
   const ProductSteps seconds = tile_products(spec.second, RowTiles::kSorted, target);
   add_pairs(tile_products(spec.first, RowTiles::kSorted, target), seconds, {});
-  if (spec.first.dense.n >= kLeastRowsForCopy && !spec.weight_on_input) {
+  if (kernels.copy != nullptr && spec.first.dense.n >= kLeastRowsForCopy && !spec.weight_on_input) {
     GroupedSpec in_order = spec.first;
     in_order.gather = false;
     add_pairs(tile_products(in_order, RowTiles::kSorted, target), seconds, {.copies = true});
