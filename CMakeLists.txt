@@ -145,7 +145,7 @@ if(GEMMSMITH_BUILD_EXAMPLES)
     cmake_path(GET source STEM name)
     add_executable(example_${name} ${source})
     target_link_libraries(example_${name} PRIVATE gemmsmith::gemmsmith gemmsmith_cuda_headers Threads::Threads
-                                                  ${CMAKE_DL_LIBS} m)
+                                                  nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS} m)
   endforeach()
   foreach(name host_overhead permute_bandwidth)
     add_executable(benchmark_${name} EXCLUDE_FROM_ALL benchmarks/${name}.cpp)

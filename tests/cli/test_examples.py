@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+from safetensors_files import SCHEMES, small_llama, write_checkpoint
 
 
 @pytest.fixture(params=["host", "cuda:0"])
@@ -18,17 +19,26 @@ def test_the_engine_decodes_from_its_tuned_workload(program, gemmsmith, root, tm
     engine = program("example_decode_engine")
     untuned = engine(cache, "host")
     assert "tactics.json" in untuned.stderr
-    assert "Calls: 0 hits, 108 misses, 0 fallbacks" in untuned.stdout
+    assert "Calls: 0 hits, 204 misses, 0 fallbacks" in untuned.stdout
 
     gemmsmith("tune", root / "configs" / "workloads" / "example_engine.json", "--device", device, "-o", cache)
     tuned = engine(cache, *(["host"] if device == "host" else []))
     assert tuned.stderr == ""
-    assert f"Calls: {108 if device == 'host' else 9} hits, 0 misses, 0 fallbacks" in tuned.stdout
+    assert f"Calls: {204 if device == 'host' else 17} hits, 0 misses, 0 fallbacks" in tuned.stdout
 
     # Another order of summation may turn a near tie, and with it the rest of a sequence.
     expected, decoded = (re.findall(r"Tokens:(.*)", run.stdout) for run in (untuned, tuned))
     assert [row.split()[:3] for row in decoded] == [row.split()[:3] for row in expected]
     assert len(set(" ".join(decoded).split())) > 30
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_the_engine_misses_nothing_in_a_tuned_checkpoint(program, gemmsmith, tmp_path, device, scheme):
+    cache = tmp_path / "tactics.json"
+    gemmsmith("tune", write_checkpoint(tmp_path, *small_llama(scheme)), "--m", 4, "--device", device, "-o", cache)
+    served = program("example_decode_engine")(cache, *(["host"] if device == "host" else []), tmp_path)
+    assert served.stderr == ""
+    assert re.search(r"Calls: [1-9]\d* hits, 0 misses, 0 fallbacks", served.stdout)
 
 
 def test_one_call_tunes_from_c_whatever_the_rank(program, gemmsmith, tmp_path, device):

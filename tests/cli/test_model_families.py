@@ -158,7 +158,7 @@ def test_variants_are_the_other_epilogues_and_parts(shapes):
         "o": [{"bias": "element"}],
         "gate_up": [{"nonlinearity": "swiglu"}],
         "down": [{"bias": "element"}],
-        "lm_head": [{"output": "fp32"}, {"n": 1000}],
+        "lm_head": [{"output": "fp32"}, {"n": 1000}, {"n": 1000, "output": "fp32"}],
     }
     assert not any("variants" in one for one in shapes(LLAMA, "--no-variants").values())
 

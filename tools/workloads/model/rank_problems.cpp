@@ -192,7 +192,10 @@ class RankProblems {
     item.m = default_token_counts(kMostSampledTokens);
     item.is_beside_decoder = true;
     item.variants.push_back({{{"output", "fp32"}}});
-    if (deployment_.tp == 1 && padded != head.whole.n) item.variants.push_back({{{"n", head.whole.n}}});
+    if (deployment_.tp == 1 && padded != head.whole.n) {
+      item.variants.push_back({{{"n", head.whole.n}}});
+      item.variants.push_back({{{"n", head.whole.n}, {"output", "fp32"}}});
+    }
     count(std::move(item));
   }
 
