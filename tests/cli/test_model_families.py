@@ -169,6 +169,11 @@ def test_only_one_rank_adds_a_bias_after_a_split_along_k(shapes):
     assert found["qkv"]["bias"] == "channel" and "variants" not in found["qkv"]
 
 
+def test_what_vllm_does_not_join_is_tuned_apart_at_any_split(shapes):
+    variants = shapes(LLAMA | {"model_type": "laguna"}, "--tp", 2)["gate_up"]["variants"]
+    assert variants == [{"nonlinearity": "swiglu"}, {"name": "gate_up.gate_proj", "n": 256}]
+
+
 def test_fp8_layers_bring_their_quantising_and_their_padding(shapes):
     found = shapes(LLAMA | {"intermediate_size": 192, "dtype": "float16"}, "--weights", "fp8_block")
     quantize = {"op": "quantize", "name": "quantize", "k": 192, "input": "fp16", "output": "fp8_block"}

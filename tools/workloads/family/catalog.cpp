@@ -16,7 +16,7 @@ constexpr int kMaxDescriptionNodes = 500;
 constexpr std::string_view kObjectKeys = "let defaults modules head fields";
 constexpr std::string_view kTextKeys = "like path layers_path name alone name_prefix match";
 constexpr std::string_view kExpressionKeys =
-    "when n k batch bias residual quantized dequantized extra_rows experts top_k gated";
+    "when n k batch bias residual quantized dequantized also_apart extra_rows experts top_k gated";
 
 // "Qwen3_5Moe" and "qwen3_5_moe_text" are one family.
 std::string family_key(std::string_view name) {

@@ -76,6 +76,7 @@ Module describe_module(const Json& description, const Scope& outer, int64_t rank
   module.residual = flag("residual", false);
   module.quantized = flag("quantized", true);
   module.dequantized = flag("dequantized", false);
+  module.also_apart = flag("also_apart", false);
   module.gated = flag("gated", true);
   if (description.contains("experts")) {
     module.experts = scope.member(description, "experts").size();

@@ -149,7 +149,7 @@ class RankProblems {
     if (bias && first.shard.k != first.whole.k) item.variants.push_back({{{"bias", "none"}}});
     if (first.residual && !first.in_tower) item.variants.push_back({{{"bias", "element"}}});
     const bool is_fused = name.ends_with("gate_up") && fuse_activation(first, item);
-    if (parts.size() > 1 && deployment_.tp == 1 && !is_fused) add_parts_as_variants(parts, item);
+    if (parts.size() > 1 && (std::ranges::any_of(parts, &Module::also_apart) || (deployment_.tp == 1 && !is_fused))) add_parts_as_variants(parts, item);
     count(std::move(item));
   }
 
@@ -174,6 +174,7 @@ class RankProblems {
   void add_parts_as_variants(const Parts& parts, WorkItem& item) const {
     for (const Module* part : parts) {
       Fields changes = {{"name", part_name(*part)}, {"n", part->shard.n}};
+      if (item.fields.has("nonlinearity")) changes.set("nonlinearity", "none");
       if (item.fields.has("bias") && !part->bias) changes.set("bias", "none");
       if (part->precision != served_precision(*part))
         set_all(changes, format_fields(part->precision, part->shard.k, false));
