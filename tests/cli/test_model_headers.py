@@ -207,6 +207,12 @@ def test_a_damaged_header_is_refused_with_file_and_cause(gemmsmith, tmp_path, co
     assert "model.safetensors" in message and cause in message
 
 
+@pytest.mark.parametrize("path", ["a\nb", ".", "layers.-1.x", "layers.99999999999999999999.x", "visual", "experts.0"])
+def test_a_matrix_of_any_name_is_listed(gemmsmith, tmp_path, path):
+    write_checkpoint(tmp_path, {f"{path}.weight": ("BF16", [8, 16])})
+    assert list(sizes(gemmsmith.json("shapes", tmp_path)["problems"]).values()) == [(8, 16, 1)]
+
+
 def test_no_weight_is_read(gemmsmith, tmp_path):
     write_checkpoint(tmp_path, {"lm_head.weight": ("BF16", [1 << 20, 1 << 16])})
     assert sizes(gemmsmith.json("shapes", tmp_path, timeout=10)["problems"]) == {"lm_head": (1 << 20, 1 << 16, 1)}

@@ -59,7 +59,7 @@ struct Module {
   bool residual = false;     // its output is added to the residual stream
   bool quantized = true;     // false for routers and gates, whatever a checkpoint's lists omit
   bool dequantized = false;  // an engine widens it to 16 bits, to join it
-  bool also_apart = false;  // vLLM does not join it, though other engines do
+  bool also_apart = false;   // vLLM does not join it, though other engines do
   bool in_tower = false;     // a vision or audio tower
   int64_t experts = 0;
   int64_t top_k = 0;

@@ -149,7 +149,8 @@ class RankProblems {
     if (bias && first.shard.k != first.whole.k) item.variants.push_back({{{"bias", "none"}}});
     if (first.residual && !first.in_tower) item.variants.push_back({{{"bias", "element"}}});
     const bool is_fused = name.ends_with("gate_up") && fuse_activation(first, item);
-    if (parts.size() > 1 && (std::ranges::any_of(parts, &Module::also_apart) || (deployment_.tp == 1 && !is_fused))) add_parts_as_variants(parts, item);
+    if (parts.size() > 1 && (std::ranges::any_of(parts, &Module::also_apart) || (deployment_.tp == 1 && !is_fused)))
+      add_parts_as_variants(parts, item);
     count(std::move(item));
   }
 

@@ -36,7 +36,7 @@ class RoleFinder {
       if (module.experts > 0) described_experts_.emplace(module.layer, &module);
     }
     for (const auto& [name, rule] : sources.conventions["modules"].get_ref<const Json::object_t&>())
-      rules_.push_back({Regex(fmt::format(R"((?i)(.*\.)?({})$)", rule.value("match", name))), name, &rule});
+      rules_.push_back({Regex(fmt::format(R"((?is)(.*\.)?({})$)", rule.value("match", name))), name, &rule});
     const Regex decoder_layer(R"((.*\.)?decoder\.(.*\.)?\d+\.)");
     for (const StoredModule& module : stored) {
       has_decoder_ |= decoder_layer.matches(module.path);
@@ -163,7 +163,8 @@ class RoleFinder {
     const auto rule = std::ranges::find_if(rules_, [&](const Rule& one) {
       return one.path.matches(stored.path) && applies(*one.description, outer.within(*one.description));
     });
-    const Json& description = *rule->description;  // the last rule takes all
+    if (rule == rules_.end()) bad_input("no rule of \"conventions\" applies to \"{:.200}\"", stored.path);
+    const Json& description = *rule->description;
     Scope scope = outer.within(description);
     const std::string prefix = place.tower.empty() ? "" : place.tower + "/";
     if (rule->name == "embedding" && place.tower.empty() && stored.matrix.size.n > embedding_.n)
