@@ -18,7 +18,7 @@ class JoinedModules {
 
   const nlohmann::json& quantization() const { return checkpoint_.quantization(); }
   bool has(const std::string& name) const { return checkpoint_.has(modules_.front() + "." + name); }
-  const Tensor& first(const std::string& name) const { return checkpoint_.at(modules_.front() + "." + name); }
+  const Tensor& first(const std::string& name) const { return tensor(modules_.front(), name); }
   std::string values_name() const {
     return has("qweight") ? "qweight" : has("weight_packed") ? "weight_packed" : "weight";
   }
@@ -38,7 +38,7 @@ class JoinedModules {
     std::vector<char> joined;
     for (int64_t row = 0; row < rows; ++row) {
       for (const std::string& module : modules_) {
-        const std::vector<char>& part = checkpoint_.at(module + "." + name).bytes;
+        const std::vector<char>& part = tensor(module, name).bytes;
         const int64_t row_bytes = std::ssize(part) / rows;
         joined.insert(joined.end(), part.begin() + row * row_bytes, part.begin() + (row + 1) * row_bytes);
       }
@@ -50,7 +50,7 @@ class JoinedModules {
   std::vector<float> floats(const std::string& name, bool per_row) const {
     std::vector<float> joined;
     for (const std::string& module : modules_) {
-      std::vector<float> part = checkpoint_.at(module + "." + name).floats();
+      std::vector<float> part = tensor(module, name).floats();
       if (per_row) part.resize(rows_of(module), part.at(0));
       joined.insert(joined.end(), part.begin(), part.end());
     }
@@ -58,9 +58,13 @@ class JoinedModules {
   }
 
  private:
+  const Tensor& tensor(const std::string& module, const std::string& name) const {
+    return checkpoint_.at(module + "." + name);
+  }
+
   int64_t rows_of(const std::string& module) const {
-    if (has("qweight")) return checkpoint_.at(module + ".scales").shape.at(1);
-    return checkpoint_.at(module + "." + values_name()).shape.at(0);
+    if (has("qweight")) return tensor(module, "scales").shape.at(1);
+    return tensor(module, values_name()).shape.at(0);
   }
 
   const Checkpoint& checkpoint_;

@@ -279,6 +279,7 @@ def test_an_expression_leaves_its_modules_unquantised(read, expression):
         (LLAMA, ("--tp", 3), "3 does not divide 8"),
         (LLAMA, ("--ep", 2), "no experts"),
         (MIXTRAL, ("--ep", 3), "8 experts"),
+        (LLAMA | {"attention_bias": "false"}, (), '"attention_bias" is "false", but must be true or false'),
         (LLAMA | {"hidden_size": None}, (), '"hidden_size" is missing'),
         (LLAMA | {"quantization_config": {"quant_method": "awq", "bits": 4}}, ("--tp", 8), "group of 128"),
         (leaving_out("a{99999999999999999999}"), (), "cannot be read"),

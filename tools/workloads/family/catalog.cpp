@@ -20,7 +20,7 @@ constexpr std::string_view kExpressionKeys =
 
 // "Qwen3_5Moe" and "qwen3_5_moe_text" are one family.
 std::string family_key(std::string_view name) {
-  std::string key = ascii_lower(name);
+  std::string key = ascii_lower(trim_blanks(name));
   std::erase_if(key, [](char letter) { return letter == '_' || letter == '-' || letter == '.'; });
   if (key.ends_with("text")) key.resize(key.rfind("text"));
   return key;

@@ -63,7 +63,7 @@ void describe_children(const Json& children, const Scope& outer, const ModulePla
 Module describe_module(const Json& description, const Scope& outer, int64_t ranks) {
   Scope scope = outer;
   const auto flag = [&](const char* key, bool otherwise) {
-    return description.contains(key) ? scope.member(description, key).truth() : otherwise;
+    return description.contains(key) ? scope.member(description, key).flag() : otherwise;
   };
   Module module;
   module.name = description.value("name", "");

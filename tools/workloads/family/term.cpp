@@ -35,6 +35,11 @@ bool Term::truth() const {
   return !is_null() && !std::get<const Json*>(value)->empty();
 }
 
+bool Term::flag() const {
+  if (std::holds_alternative<std::string>(value)) refuse_term(*this, "true or false");
+  return truth();
+}
+
 double Term::number() const {
   if (!std::holds_alternative<double>(value)) refuse_term(*this, "a number");
   return std::get<double>(value);

@@ -18,6 +18,7 @@ struct Term {
 
   bool is_null() const { return std::holds_alternative<std::monostate>(value); }
   bool truth() const;  // as in Python
+  bool flag() const;   // the same, but no string, as "false" would be true
   double number() const;
   int64_t size(int64_t least = 1) const;
   int64_t length() const;               // of a list or a string

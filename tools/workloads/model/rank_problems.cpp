@@ -32,7 +32,7 @@ std::string nonlinearity_named(const std::string& activation, bool gated) {
 Fields epilogue_of(const Module& module) {
   Fields epilogue = module.epilogue;
   if (const Value* activation = module.epilogue.find("nonlinearity"))
-    epilogue.set("nonlinearity", nonlinearity_named(ascii_lower(to_text(*activation)), module.gated));
+    epilogue.set("nonlinearity", nonlinearity_named(ascii_lower(trim_blanks(to_text(*activation))), module.gated));
   return epilogue;
 }
 
