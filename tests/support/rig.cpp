@@ -13,6 +13,12 @@ namespace {
 
 constexpr int64_t kScratchBytes = 64 << 20;
 
+api::Runner runner_on(const std::string& device) {
+  const size_t space = device.find(' ');
+  if (space == std::string::npos) return api::Runner({.device = device});
+  return api::Runner({.device = device.substr(0, space), .limits = device.substr(space + 1)});
+}
+
 // The vendor's library may be missing, or have no algorithm.
 bool loads(Tactic& tactic, Device& device, int64_t m) {
   try {
@@ -49,7 +55,7 @@ std::string difference(const Floats& got, const Floats& wanted) {
 }
 
 Rig::Rig(const std::string& device_name)
-    : runner_({.device = device_name}), device_(device_of(runner_.get())), scratch_(device_.allocate(kScratchBytes)) {
+    : runner_(runner_on(device_name)), device_(device_of(runner_.get())), scratch_(device_.allocate(kScratchBytes)) {
   if (const CudaDevice* cuda = as_cuda(device_)) context_.emplace(cuda->api(), cuda->context());
 }
 

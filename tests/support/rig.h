@@ -12,6 +12,16 @@
 #include "runtime/tactic/problem.h"
 #include "tests/support/devices.h"
 
+// As GS_TEST_ON_BOTH_DEVICES, for a test that makes a Rig of `device`. On a GPU it also runs as sm_86 and as sm_89,
+// which reaches the kernels that Ampere and Ada get.
+#define GS_TEST_ON_EVERY_FAMILY(function, name, tags)                                   \
+  static void function(const char* device);                                             \
+  TEST_CASE(name ", on a GPU as an older one", tags "[gpu][older]") {                   \
+    GS_REQUIRE_GPU();                                                                   \
+    function(GENERATE("cuda:0 compute_capability=86", "cuda:0 compute_capability=89")); \
+  }                                                                                     \
+  GS_TEST_ON_BOTH_DEVICES(function, name, tags)
+
 namespace gs::test {
 
 namespace api = ::gemmsmith;
@@ -30,6 +40,7 @@ std::string difference(const Floats& got, const Floats& wanted);
 
 class Rig {
  public:
+  // A limit may follow the name, after a space.
   explicit Rig(const std::string& device_name);
 
   const api::Runner& runner() const { return runner_; }

@@ -40,6 +40,7 @@ TEST_CASE("every described device gets the generic kernel, and the tensor-core o
     REQUIRE(catalog.find("generic") != nullptr);
     CHECK(catalog.code(*catalog.find("generic")).size() > 1000);
     CHECK(catalog.of_family("gemm").empty() == (device.compute_capability != 90));
+    CHECK(catalog.of_family("gemm_mma").empty() == (device.compute_capability == 90));
     CHECK(catalog.find("generic", {{"absent", 1}}) == nullptr);
   }
   CHECK(Catalog(DeviceDescription{}, std::nullopt).kernels().empty());

@@ -110,7 +110,7 @@ struct Int4Layer {
 
 }  // namespace
 
-GS_TEST_ON_BOTH_DEVICES(fp4_known_answers, "FP4 checkpoints give their known answers", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(fp4_known_answers, "FP4 checkpoints give their known answers", "[gemm]") {
   Rig rig(device);
   const Bytes codes(16, 0xF2);
   const auto alternating = [](float even, float odd) { return [=](int, int k) { return k % 2 == 0 ? even : odd; }; };
@@ -121,7 +121,7 @@ GS_TEST_ON_BOTH_DEVICES(fp4_known_answers, "FP4 checkpoints give their known ans
   expect_fp4_weights(rig, {.n = 1, .k = 32, .weights = api::Format::mxfp4}, codes, {126}, {}, 2, alternating(0.5, -3));
 }
 
-GS_TEST_ON_BOTH_DEVICES(int4_known_answers, "INT4 checkpoints give their known answers", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(int4_known_answers, "INT4 checkpoints give their known answers", "[gemm]") {
   Rig rig(device);
   api::Gemm problem = {
       .n = 8, .k = 8, .weights = api::Format::int4, .activations = api::Format::fp16, .group_size = -1};
@@ -142,7 +142,7 @@ GS_TEST_ON_BOTH_DEVICES(int4_known_answers, "INT4 checkpoints give their known a
                  [](int n, int) { return Floats{0, 4, 1, 5, 2, 6, 3, 7}[n]; });
 }
 
-GS_TEST_ON_BOTH_DEVICES(gptq_borrow, "a GPTQ zero point of 0 borrows from its neighbours alone", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(gptq_borrow, "a GPTQ zero point of 0 borrows from its neighbours alone", "[gemm]") {
   Rig rig(device);
   const api::Gemm problem = {.n = 16,
                              .k = 32,
@@ -158,7 +158,7 @@ GS_TEST_ON_BOTH_DEVICES(gptq_borrow, "a GPTQ zero point of 0 borrows from its ne
   expect_weights(rig, problem, {.weights = rig.packed(problem, source)}, 1, [&](int n, int) { return zeros[n]; });
 }
 
-GS_TEST_ON_BOTH_DEVICES(gptq_version, "symmetric GPTQ under the other version's name is refused by name", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(gptq_version, "symmetric GPTQ under the other version's name is refused by name", "[gemm]") {
   Rig rig(device);
   const api::Gemm problem = {
       .n = 8, .k = 32, .weights = api::Format::int4, .activations = api::Format::fp16, .group_size = 32};
@@ -176,7 +176,7 @@ GS_TEST_ON_BOTH_DEVICES(gptq_version, "symmetric GPTQ under the other version's 
   CHECK(rig.get<uint32_t>(source.status, 1) == Words32{GEMMSMITH_FLAG_BAD_SCALE});
 }
 
-GS_TEST_ON_BOTH_DEVICES(int4_layouts, "every producer's INT4 layout gives the same weights", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(int4_layouts, "every producer's INT4 layout gives the same weights", "[gemm]") {
   Rig rig(device);
   for (const int group : {32, 64, Int4Layer::kK}) {
     const Int4Layer layer(group);
@@ -189,7 +189,7 @@ GS_TEST_ON_BOTH_DEVICES(int4_layouts, "every producer's INT4 layout gives the sa
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(every_fp4_code, "every FP4 code decodes exactly under every scale", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(every_fp4_code, "every FP4 code decodes exactly under every scale", "[gemm]") {
   Rig rig(device);
   const auto check = [&](api::Format weights, api::Format activations, int rows, int scales_per_row, auto scale_value) {
     Bytes codes;
@@ -209,7 +209,7 @@ GS_TEST_ON_BOTH_DEVICES(every_fp4_code, "every FP4 code decodes exactly under ev
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(fused_parts, "each part of a fused layer keeps its own scale", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(fused_parts, "each part of a fused layer keeps its own scale", "[gemm]") {
   Rig rig(device);
   const Floats part_scales = {0.3F, 0.7F, 1e-3F};
   Floats by_channel;
@@ -226,7 +226,7 @@ GS_TEST_ON_BOTH_DEVICES(fused_parts, "each part of a fused layer keeps its own s
       by_channel);
 }
 
-GS_TEST_ON_BOTH_DEVICES(every_fp8_code, "every FP8 code decodes exactly, in each of the three scalings", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(every_fp8_code, "every FP8 code decodes exactly, in each of the three scalings", "[gemm]") {
   Rig rig(device);
   constexpr int kRows = 256;
   constexpr int kLength = 640;
@@ -259,7 +259,7 @@ GS_TEST_ON_BOTH_DEVICES(every_fp8_code, "every FP8 code decodes exactly, in each
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(packing_refusals, "packing refuses what it cannot take exactly", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(packing_refusals, "packing refuses what it cannot take exactly", "[gemm]") {
   Rig rig(device);
   const Int4Layer layer(64);
   api::Gemm problem = layer.problem();

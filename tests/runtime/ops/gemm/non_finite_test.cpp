@@ -52,7 +52,7 @@ std::vector<api::Gemm> quantized_problems() {
 
 }  // namespace
 
-GS_TEST_ON_BOTH_DEVICES(zero_beta, "a beta of 0 leaves out a bias of NaN", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(zero_beta, "a beta of 0 leaves out a bias of NaN", "[gemm]") {
   Rig rig(device);
   std::vector<api::Gemm> problems = quantized_problems();
   problems.push_back({.n = kOnesN, .k = kOnesK, .weights = api::Format::bf16});
@@ -82,7 +82,7 @@ GS_TEST_ON_BOTH_DEVICES(zero_beta, "a beta of 0 leaves out a bias of NaN", "[gem
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(zero_beta_in_place, "a beta of 0 overwrites an output of NaN that is its own bias", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(zero_beta_in_place, "a beta of 0 overwrites an output of NaN that is its own bias", "[gemm]") {
   Rig rig(device);
   constexpr int64_t kTokens = 16;
   const api::Gemm problem = {.n = kOnesN, .k = kOnesK, .weights = api::Format::bf16, .bias = api::Bias::element};
@@ -93,7 +93,7 @@ GS_TEST_ON_BOTH_DEVICES(zero_beta_in_place, "a beta of 0 overwrites an output of
   rig.expect(problem, args, Floats(kTokens * kOnesN, kOnesK));
 }
 
-GS_TEST_ON_BOTH_DEVICES(infinite_row, "under computed scales, an infinity spoils its own row and no other", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(infinite_row, "under computed scales, an infinity spoils its own row and no other", "[gemm]") {
   Rig rig(device);
   constexpr int64_t kTokens = 4;
   Floats x(kTokens * kOnesK, 2688);
@@ -117,7 +117,7 @@ GS_TEST_ON_BOTH_DEVICES(infinite_row, "under computed scales, an infinity spoils
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(given_scale, "under a given FP8 scale, an infinity saturates", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(given_scale, "under a given FP8 scale, an infinity saturates", "[gemm]") {
   Rig rig(device);
   const api::QuantizeOp op = rig.runner().prepare(api::Quantize{.k = 2, .output = api::Format::fp8, .max_m = 1});
   const float infinity = std::numeric_limits<float>::infinity();

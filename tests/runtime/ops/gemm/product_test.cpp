@@ -62,7 +62,7 @@ struct RandomProduct {
 
 }  // namespace
 
-GS_TEST_ON_BOTH_DEVICES(all_ones, "no tail of K is lost", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(all_ones, "no tail of K is lost", "[gemm]") {
   Rig rig(device);
   constexpr size_t kRows = 40;
   for (const int64_t k : {1056, 1152, 2176}) {
@@ -80,7 +80,7 @@ GS_TEST_ON_BOTH_DEVICES(all_ones, "no tail of K is lost", "[gemm]") {
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(misaligned, "an odd K, or a pointer that is off by one element, still gives the right result",
+GS_TEST_ON_EVERY_FAMILY(misaligned, "an odd K, or a pointer that is off by one element, still gives the right result",
                         "[gemm]") {
   Rig rig(device);
   constexpr size_t kRows = 24;
@@ -103,7 +103,7 @@ GS_TEST_ON_BOTH_DEVICES(misaligned, "an odd K, or a pointer that is off by one e
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(empty_work, "M=0 needs no pointers, and K=0 leaves the epilogue alone", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(empty_work, "M=0 needs no pointers, and K=0 leaves the epilogue alone", "[gemm]") {
   Rig rig(device);
   for (const auto weights : {api::Format::bf16, api::Format::fp8, api::Format::fp8_block, api::Format::nvfp4}) {
     CHECK_NOTHROW(rig.runner().prepare(api::Gemm{.n = 8, .k = 64, .weights = weights, .max_m = 4}).run({.m = 0}));
@@ -116,7 +116,7 @@ GS_TEST_ON_BOTH_DEVICES(empty_work, "M=0 needs no pointers, and K=0 leaves the e
   CHECK_THROWS_WITH(rig.runner().prepare(mxfp4).run({.m = 1, .out = rig.filled(6)}), contains("\"weights\" is null"));
 }
 
-GS_TEST_ON_BOTH_DEVICES(accumulating, "an output that is its own bias is added exactly once", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(accumulating, "an output that is its own bias is added exactly once", "[gemm]") {
   Rig rig(device);
   constexpr size_t kSide = 72;
   const void* ones = rig.put(as_bf16(Floats(kSide * 1280, 1)));
@@ -135,7 +135,7 @@ GS_TEST_ON_BOTH_DEVICES(accumulating, "an output that is its own bias is added e
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(scaled_first, "a sum past FP16's range is scaled before it is narrowed", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(scaled_first, "a sum past FP16's range is scaled before it is narrowed", "[gemm]") {
   Rig rig(device);
   const void* fours = rig.put(as_halves(api::Format::fp16, Floats(size_t{8} * 8192, 4)));
   void* out = rig.filled(16);
@@ -148,7 +148,7 @@ GS_TEST_ON_BOTH_DEVICES(scaled_first, "a sum past FP16's range is scaled before 
                       });
 }
 
-GS_TEST_ON_BOTH_DEVICES(padding, "what lies in padding and in the workspace changes no bit", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(padding, "what lies in padding and in the workspace changes no bit", "[gemm]") {
   Rig rig(device);
   constexpr int64_t kRows = 5;
   constexpr int64_t kLength = 96;
@@ -194,7 +194,7 @@ GS_TEST_ON_BOTH_DEVICES(padding, "what lies in padding and in the workspace chan
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(repeats, "a hundred runs give the same bits", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(repeats, "a hundred runs give the same bits", "[gemm]") {
   Rig rig(device);
   const RandomProduct product(
       rig, {.n = 64, .k = 4096, .output = api::Format::fp32, .bias = api::Bias::channel, .max_m = 17});
@@ -209,7 +209,7 @@ GS_TEST_ON_BOTH_DEVICES(repeats, "a hundred runs give the same bits", "[gemm]") 
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(invariance, "a batch-invariant row has the same bits at every M and under every tactic",
+GS_TEST_ON_EVERY_FAMILY(invariance, "a batch-invariant row has the same bits at every M and under every tactic",
                         "[gemm]") {
   Rig rig(device);
   using enum api::Format;
@@ -273,7 +273,7 @@ TEST_CASE("a call that breaks a rule is refused by the argument's name") {
   CHECK_THROWS_WITH(run_with([](auto& args) { args.out_batch_stride = 8; }), contains("would overlap"));
 }
 
-GS_TEST_ON_BOTH_DEVICES(quantized_block, "quantisation gives the known codes and scales", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(quantized_block, "quantisation gives the known codes and scales", "[gemm]") {
   Rig rig(device);
   const auto quantize = [&](api::Quantize problem, Floats values, float* tensor_scale) {
     problem.k = 16;
@@ -308,7 +308,7 @@ GS_TEST_ON_BOTH_DEVICES(quantized_block, "quantisation gives the known codes and
         Bytes{0x38, 0x7E, 0x81, 0});
 }
 
-GS_TEST_ON_BOTH_DEVICES(quantized_product, "a product reads what quantisation writes", "[gemm]") {
+GS_TEST_ON_EVERY_FAMILY(quantized_product, "a product reads what quantisation writes", "[gemm]") {
   Rig rig(device);
   constexpr int64_t kTokens = 3;
   constexpr int64_t kLength = 272;

@@ -92,7 +92,7 @@ SortedSlots sorted(Rig& rig, const Ints& ids, int32_t top_k, ExpertIds slots, in
 
 }  // namespace
 
-GS_TEST_ON_BOTH_DEVICES(sorting, "slots are sorted by expert, in their own order and with no gaps", "[grouped]") {
+GS_TEST_ON_EVERY_FAMILY(sorting, "slots are sorted by expert, in their own order and with no gaps", "[grouped]") {
   Rig rig(device);
   const Ints ids = {0, 2, 2, 3, 2, 0};
   const SortedSlots all = sorted(rig, ids, 2, {nullptr, 0, 4, 4}, 2);
@@ -119,7 +119,7 @@ GS_TEST_ON_BOTH_DEVICES(sorting, "slots are sorted by expert, in their own order
   CHECK(one_busy.limit_of_tile == Ints{128, 129});
 }
 
-GS_TEST_ON_BOTH_DEVICES(row_maps, "rows follow their maps, and bad counts and rows are skipped and flagged",
+GS_TEST_ON_EVERY_FAMILY(row_maps, "rows follow their maps, and bad counts and rows are skipped and flagged",
                         "[grouped]") {
   Rig rig(device);
   ScalingExperts experts(rig);
@@ -145,7 +145,7 @@ GS_TEST_ON_BOTH_DEVICES(row_maps, "rows follow their maps, and bad counts and ro
   CHECK(experts.run() == Floats{604, 500, 100, 100, 209, 0, kFlagged});
 }
 
-GS_TEST_ON_BOTH_DEVICES(gated_values, "SwiGLU clamps the gate from above only, and adds beta after the clamp",
+GS_TEST_ON_EVERY_FAMILY(gated_values, "SwiGLU clamps the gate from above only, and adds beta after the clamp",
                         "[grouped]") {
   Rig rig(device);
   // The sums are all 1, so each expert's scales are its up and its gate.

@@ -82,7 +82,7 @@ void check_answer(const RouterAnswer& got, const RouterAnswer& wanted) {
 
 }  // namespace
 
-GS_TEST_ON_BOTH_DEVICES(routers, "each router gives its worked example", "[moe]") {
+GS_TEST_ON_EVERY_FAMILY(routers, "each router gives its worked example", "[moe]") {
   using enum api::Router;
   Rig rig(device);
   const Floats logits = {1, 3, 2, 0};
@@ -105,7 +105,7 @@ GS_TEST_ON_BOTH_DEVICES(routers, "each router gives its worked example", "[moe]"
   check_answer(route_one(rig, deepseek, Floats(8, kNan)), {{0, 1}, {}});
 }
 
-GS_TEST_ON_BOTH_DEVICES(odd_ids, "ids may be absent, repeated, elsewhere or out of range", "[moe]") {
+GS_TEST_ON_EVERY_FAMILY(odd_ids, "ids may be absent, repeated, elsewhere or out of range", "[moe]") {
   Rig rig(device);
   CountingLayer layer(rig, {.experts = 4, .total_experts = 8, .top_k = 2});
   // Few tokens take the short path, and many are sorted.
@@ -132,7 +132,7 @@ GS_TEST_ON_BOTH_DEVICES(odd_ids, "ids may be absent, repeated, elsewhere or out 
   CHECK(layer.run({5, 6, 7, 4}) == Floats{5, 5});
 }
 
-GS_TEST_ON_BOTH_DEVICES(expert_packing, "experts packed one at a time are those packed together", "[moe]") {
+GS_TEST_ON_EVERY_FAMILY(expert_packing, "experts packed one at a time are those packed together", "[moe]") {
   Rig rig(device);
   const api::MoeOp op = rig.runner().prepare(
       api::Moe{.experts = 3, .top_k = 1, .hidden = 96, .intermediate = 32, .weights = api::Format::nvfp4, .max_m = 1});
@@ -152,7 +152,7 @@ GS_TEST_ON_BOTH_DEVICES(expert_packing, "experts packed one at a time are those 
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(wide_intermediate, "an FP8 layer in FP16 keeps an intermediate value past FP16's range",
+GS_TEST_ON_EVERY_FAMILY(wide_intermediate, "an FP8 layer in FP16 keeps an intermediate value past FP16's range",
                         "[moe]") {
   Rig rig(device);
   constexpr int64_t kSide = 128;

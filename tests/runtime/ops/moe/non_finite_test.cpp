@@ -116,7 +116,7 @@ struct GatheredOnes {
 
 }  // namespace
 
-GS_TEST_ON_BOTH_DEVICES(wide_results, "an FP16 layer's experts may pass FP16's range where their sum does not",
+GS_TEST_ON_EVERY_FAMILY(wide_results, "an FP16 layer's experts may pass FP16's range where their sum does not",
                         "[moe]") {
   using enum api::Format;
   struct Case {
@@ -137,7 +137,7 @@ GS_TEST_ON_BOTH_DEVICES(wide_results, "an FP16 layer's experts may pass FP16's r
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(infinite_token, "an infinity in a layer's x spoils its own token and no other", "[moe]") {
+GS_TEST_ON_EVERY_FAMILY(infinite_token, "an infinity in a layer's x spoils its own token and no other", "[moe]") {
   using enum api::Format;
   Rig rig(device);
   for (const api::Format weights : {bf16, fp8, fp8_row, fp8_block, nvfp4}) {
@@ -154,7 +154,7 @@ GS_TEST_ON_BOTH_DEVICES(infinite_token, "an infinity in a layer's x spoils its o
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(missing_row, "a gathered row out of range is zeros, whatever row 0's scale", "[grouped]") {
+GS_TEST_ON_EVERY_FAMILY(missing_row, "a gathered row out of range is zeros, whatever row 0's scale", "[grouped]") {
   using enum api::Format;
   Rig rig(device);
   for (const api::Format weights : {bf16, fp8_row, fp8_block, nvfp4}) {
@@ -177,7 +177,7 @@ GS_TEST_ON_BOTH_DEVICES(missing_row, "a gathered row out of range is zeros, what
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(grouped_zero_beta, "a beta of 0 leaves out the experts' bias of NaN", "[grouped]") {
+GS_TEST_ON_EVERY_FAMILY(grouped_zero_beta, "a beta of 0 leaves out the experts' bias of NaN", "[grouped]") {
   Rig rig(device);
   constexpr int64_t kRows = 8;
   for (const api::Bias bias : {api::Bias::channel, api::Bias::element}) {
