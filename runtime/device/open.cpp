@@ -35,10 +35,10 @@ const Driver& driver_for(std::string_view name) {
 }
 
 DeviceDescription described_or_refused(const std::string& name) {
-  if (name.ends_with(".json")) return read_device_file(name);
+  if (name.find_first_of("./") != std::string::npos) return read_device_file(name);
   const std::vector<std::string> names = described_device_names();
   if (std::find(names.begin(), names.end(), name) == names.end()) {
-    bad_input("the device is \"{}\", but must be cuda:N, host or, for planning alone, a .json file or one of {}", name,
+    bad_input("the device is \"{}\", but must be cuda:N, host or, for planning alone, a JSON file or one of {}", name,
               fmt::join(names, ", "));
   }
   return described_device(name);

@@ -23,7 +23,7 @@ def a10(root):
 @pytest.fixture
 def explain_on(gemmsmith, tmp_path):
     def run(device, status=0):
-        path = tmp_path / "mine.json"
+        path = tmp_path / "mine.JSON"
         path.write_text(device if isinstance(device, str) else json.dumps(device), encoding="utf-8")
         return gemmsmith("explain", "--device", path, "--m", 4096, *LAYER, "--weights", "int4", "--json", status=status)
 
@@ -113,7 +113,7 @@ def test_a_gpu_without_cubins_of_its_own_gets_the_tensor_cores(explain_on, a10, 
 )
 def test_a_faulty_device_file_is_refused_by_its_cause(explain_on, a10, change, words):
     result = explain_on(a10 | change, status=None)
-    assert result.returncode != 0 and "mine.json" in result.stderr and words in result.stderr
+    assert result.returncode != 0 and "mine.JSON" in result.stderr and words in result.stderr
 
 
 @pytest.mark.parametrize("workload", ["coverage", "moe_options"])
