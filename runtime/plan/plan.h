@@ -31,7 +31,7 @@ struct Launch {
 // What a tactic would really do for one call.
 class Plan {
  public:
-  static constexpr size_t kMaxLaunches = 8;
+  static constexpr size_t kMaxLaunches = 12;
   static constexpr int64_t kWorkspaceAlignment = 256;
 
   void add(const Launch& launch) { launches_.at(count_++) = launch; }

@@ -156,6 +156,10 @@ Queue Prepared::queue(Stream stream) const {
 int64_t Prepared::workspace_bytes() const {
   int64_t bytes = 0;
   for (const Chain& chain : state_->chains) bytes = std::max(bytes, chain.workspace_bytes);
+  if (!state_->device.is_host()) {
+    const Size with_spare = Size(bytes) + problem_->spare_workspace_bytes(max_m_);
+    bytes = std::min(with_spare.value(), state_->device.limits.workspace_bytes);
+  }
   return bytes == 0 ? 0 : (Size(bytes) + Plan::kWorkspaceAlignment).value();  // room to align the caller's pointer
 }
 

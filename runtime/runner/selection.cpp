@@ -141,6 +141,10 @@ void Selector::apply_cache(Ranking& ranking, int64_t m) {
   if (advice.pin != nullptr && !advice.bans(advice.pin->tactic)) {
     ranking.cached = named(advice.pin->tactic);
     if (ranking.cached == nullptr) lose(fmt::format("the pinned tactic {} is not available", advice.pin->tactic));
+    if (ranking.cached != nullptr && ranking.cached->is_unproven()) {
+      lose(fmt::format("the pinned tactic {} serves only from an entry that verified it", advice.pin->tactic));
+      ranking.cached = nullptr;
+    }
   }
   for (const CacheEntry* entry : advice.entries) {
     if (ranking.cached != nullptr) break;

@@ -47,6 +47,9 @@ class Problem {
 
   virtual Work work(int64_t m) const = 0;
 
+  // Workspace beyond what the plans need, with which a call can copy operands that turn out misaligned.
+  virtual int64_t spare_workspace_bytes(int64_t /*max_m*/) const { return 0; }
+
   // Every tactic for these formats, whether or not its plan would be accepted. Needs no live device.
   virtual Tactics tactics(const Target& target) const = 0;
 

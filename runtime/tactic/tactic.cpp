@@ -35,6 +35,7 @@ void Tactic::prepare(Device& device, int64_t /*m_min*/, int64_t /*m_max*/) {
   for (const Kernel* kernel : kernels()) {
     if (kernel != nullptr) device.load(*kernel);
   }
+  if (identity_.standby != nullptr) device.load(*identity_.standby);
 }
 
 Verdict Tactic::plan(const Call& call, Plan& plan) const {

@@ -47,7 +47,9 @@ class Tactic {
     std::string name;  // from its knobs; unique within a problem
     Backend backend = Backend::kRegistry;
     Tier tier = Tier::kNative;
-    std::vector<const Kernel*> kernels = {};  // all that it may launch
+    std::vector<const Kernel*> kernels = {};  // all that it launches for aligned operands
+    const Kernel* standby = nullptr;          // loaded too, for a call that has others; no part of what is tuned
+    bool is_unproven = false;                 // it has run on no GPU of ours, so a pin cannot choose it
   };
 
   explicit Tactic(Identity identity) : identity_(std::move(identity)) {}
@@ -56,6 +58,7 @@ class Tactic {
   const std::string& name() const { return identity_.name; }
   Backend backend() const { return identity_.backend; }
   Tier tier() const { return identity_.tier; }
+  bool is_unproven() const { return identity_.is_unproven; }
   std::span<const Kernel* const> kernels() const { return identity_.kernels; }
 
   // Changes when the code that was verified changes. By default, from the kernels' hashes.

@@ -55,8 +55,9 @@ def test_the_lm_head_with_fp4_activations_is_widened_for_the_tensor_cores(gemmsm
     ("flags", "family"),
     [
         (("--k", 4096), "gemm_"),
-        (("--k", 4095), "generic"),
-        (("--k", 4096, "--limit", "shared_bytes=49152"), "generic"),
+        (("--k", 4095), "gemm_"),
+        (("--k", 4096, "--limit", "shared_bytes=49152"), "unaligned"),
+        (("--k", 4096, "--limit", "shared_bytes=4096"), "generic"),
         (("--k", 4096, "--output-format", "nvfp4", "--limit", "workspace_bytes=1000000"), "gemm_"),
     ],
 )

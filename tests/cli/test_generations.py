@@ -50,6 +50,7 @@ def test_no_layer_of_a_model_is_planned_onto_the_generic_kernel(gemmsmith, share
 def test_the_untuned_choice_is_the_fastest_by_the_model_cublaslt_included(gemmsmith, device):
     for row in gemmsmith.json("explain", "--device", device, *LAYER, "--m", "1,16,4096"):
         estimates = {name: candidate["estimate_us"] for name, candidate in accepted(row).items()}
+        estimates = {name: us for name, us in estimates.items() if not name.startswith("unaligned")}  # a standby
         assert "cublaslt_heuristic" in estimates
         assert row["source"] == "model" and estimates[row["chosen"]] == min(estimates.values())
 

@@ -281,10 +281,11 @@ def test_many_problems_are_explained_in_a_line_each(gemmsmith, tmp_path):
     work = tmp_path / "work.json"
     layers = [{"name": name, "m": [1, 16, 4096], "n": 4096, "k": k} for name, k in (("even", 4096), ("odd", 4095))]
     work.write_text(json.dumps({"problems": layers}))
-    lines = gemmsmith("explain", work, "--device", "h100").stdout.splitlines()
+    limits = ("--limit", "workspace_bytes=0", "--limit", "grid_x=2000")
+    lines = gemmsmith("explain", work, "--device", "h100", *limits).stdout.splitlines()
     even, odd, reason = [line for line in lines if line.startswith(("even", "odd"))]
     assert len(lines) < 10 and "1-4096" in even and "fallback" not in even
-    assert "fallback" in odd and "16-byte alignment" in reason
+    assert "fallback" in odd and "bytes of workspace" in reason
     assert gemmsmith("explain", work, "--device", "h100", "--verbose").stdout.count("chosen:") == 6
 
 

@@ -5,6 +5,7 @@
 
 #include "kernels/primitives/grid_stride.h"
 #include "runtime/base/error.h"
+#include "runtime/ops/gemm/wrapper_tactic.h"
 #include "runtime/ops/quantize/step.h"
 #include "runtime/plan/grid_stride.h"
 
@@ -16,26 +17,15 @@ struct Conversions {
   bool quantizes = false;
   const Kernel* widen = nullptr;
   const Kernel* quantize = nullptr;  // null on the host
+
+  std::string suffix() const { return std::string(widens ? "_widened" : "") + (quantizes ? "_quantized" : ""); }
 };
 
-Tactic::Identity converted_identity(const Tactic& product, const Conversions& conversions) {
-  Tactic::Identity identity = {
-      product.name() + (conversions.widens ? "_widened" : "") + (conversions.quantizes ? "_quantized" : ""),
-      product.backend(),
-      product.tier(),
-      {product.kernels().begin(), product.kernels().end()}};
-  for (const Kernel* kernel : {conversions.widen, conversions.quantize}) {
-    if (kernel != nullptr) identity.kernels.push_back(kernel);
-  }
-  return identity;
-}
-
-class ConvertedTactic final : public Tactic {
+class ConvertedTactic final : public WrapperTactic {
  public:
   ConvertedTactic(std::unique_ptr<Tactic> product, const Conversions& conversions, const GemmSpec& spec,
                   const DeviceDescription& device)
-      : Tactic(converted_identity(*product, conversions)),
-        product_(std::move(product)),
+      : WrapperTactic(std::move(product), conversions.suffix(), {conversions.widen, conversions.quantize}),
         conversions_(conversions),
         spec_(spec),
         device_(device) {}
@@ -56,7 +46,7 @@ class ConvertedTactic final : public Tactic {
           });
       operands.x = widened_matrix(widened, call.m);
     }
-    if (!conversions_.quantizes) return product_->list_steps(product_call, steps);
+    if (!conversions_.quantizes) return inner().list_steps(product_call, steps);
 
     QuantizeOperands output = output_shape(call.m);
     const Size bytes = Size(output.x_stride) * call.m * spec_.batch * sizeof(float);
@@ -67,7 +57,7 @@ class ConvertedTactic final : public Tactic {
     output.x = epilogue.out;
     output.scales = operands.out_scales;
     epilogue.out_format = Format::kFp32;
-    if (const Verdict verdict = product_->list_steps(product_call, steps); !verdict) return verdict;
+    if (const Verdict verdict = inner().list_steps(product_call, steps); !verdict) return verdict;
     steps.launch_or_compute(
         device_, quantize_launch(conversions_.quantize, output, device_), [&] { return conversion_us(bytes); },
         [&] {
@@ -111,7 +101,6 @@ class ConvertedTactic final : public Tactic {
     return shape;
   }
 
-  std::unique_ptr<Tactic> product_;
   Conversions conversions_;
   GemmSpec spec_;
   const DeviceDescription& device_;

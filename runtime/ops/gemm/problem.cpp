@@ -7,14 +7,25 @@
 #include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/gemm/converted.h"
 #include "runtime/ops/gemm/cublaslt/tactics.h"
+#include "runtime/ops/gemm/cublaslt/with_epilogue.h"
 #include "runtime/ops/gemm/fixture.h"
 #include "runtime/ops/gemm/gemv/tactics.h"
 #include "runtime/ops/gemm/generic/tactics.h"
 #include "runtime/ops/gemm/host/host_gemm.h"
 #include "runtime/ops/gemm/spec/fields.h"
+#include "runtime/ops/gemm/staging/staging.h"
+#include "runtime/ops/gemm/staging/tactics.h"
 #include "runtime/ops/gemm/tensor_core/dense_tactic.h"
+#include "runtime/ops/gemm/unaligned/unaligned_kernel.h"
 
 namespace gs {
+namespace {
+
+Tactics tile_tactics(const GemmSpec& spec, const Target& target) {
+  return with_any_shape(tensor_core_tactics, spec, target);
+}
+
+}  // namespace
 
 Fields GemmProblem::fields() const { return fields_of(spec_); }
 Fields GemmProblem::key() const { return key_of(spec_); }
@@ -40,26 +51,36 @@ Work GemmProblem::work(int64_t m) const {
           .rate_factor = rate_factor(spec_.product())};
 }
 
+int64_t GemmProblem::spare_workspace_bytes(int64_t max_m) const {
+  return spare_bytes_for_x(spec_, Size(max_m) * spec_.batch);
+}
+
 Tactics GemmProblem::tactics(const Target& target) const {
   if (target.device.is_host()) return with_any_output(host_gemm_tactics, spec_, target);
   Tactics all;
   const auto add = [&](Tactics more) { std::ranges::move(more, std::back_inserter(all)); };
-  for (const TacticKind kind : {tensor_core_tactics, gemv_tactics, fp4_gemv_tactics}) {
+  const auto add_kind = [&](TacticKind kind) {
     add(with_any_output(kind, spec_, target));
     add(with_widened_activations(kind, spec_, target));
-  }
-  if (!spec_.batch_invariant || makes_way_for_generic(all, target.device))
-    add(with_any_output(generic_gemm_tactics, spec_, target));
+  };
+  for (const TacticKind kind : {tile_tactics, gemv_tactics, fp4_gemv_tactics}) add_kind(kind);
+  // Each kind adds in an order of its own, so a batch-invariant problem has the first that can serve it.
+  const auto wants_more = [&] { return !spec_.batch_invariant || makes_way_for_generic(all, target.device); };
+  if (wants_more()) add_kind(unaligned_tactics);
+  if (wants_more()) add(with_any_output(generic_gemm_tactics, spec_, target));
   add(cublaslt_tactics(spec_, target));
   return all;
 }
 
 Tactics GemmProblem::discover_tactics(Device& device, int64_t m) const {
-  return device.description().is_host() ? Tactics() : discover_cublaslt_tactics(spec_, device, m);
+  if (device.description().is_host()) return {};
+  Tactics tactics = discover_cublaslt_tactics(spec_, device, m);
+  return tactics.empty() ? discover_cublaslt_with_epilogue(spec_, device, m) : std::move(tactics);
 }
 
 std::unique_ptr<Tactic> GemmProblem::tactic_named(const Target& target, std::string_view name) const {
   if (!target.device.is_host()) {
+    if (auto tactic = cublaslt_with_epilogue_named(spec_, target, name)) return tactic;
     if (auto tactic = cublaslt_tactic_named(spec_, target, name)) return tactic;
   }
   return Problem::tactic_named(target, name);

@@ -17,6 +17,7 @@ class GemmProblem final : public Problem {
   Fields key() const override;
   void check_m(int64_t m) const override;
   Work work(int64_t m) const override;
+  int64_t spare_workspace_bytes(int64_t max_m) const override;
   Tactics tactics(const Target& target) const override;
   Tactics discover_tactics(Device& device, int64_t m) const override;
   std::unique_ptr<Tactic> tactic_named(const Target& target, std::string_view name) const override;

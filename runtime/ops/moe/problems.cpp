@@ -3,6 +3,7 @@
 #include "runtime/base/error.h"
 #include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/common/words.h"
+#include "runtime/ops/gemm/staging/staging.h"
 #include "runtime/ops/moe/grouped/tactics.h"
 #include "runtime/ops/moe/layer/tactics.h"
 #include "runtime/ops/moe/reference/fixtures.h"
@@ -51,6 +52,8 @@ Work GroupedProblem::work(int64_t m) const {
   return work;
 }
 
+int64_t GroupedProblem::spare_workspace_bytes(int64_t max_m) const { return spare_bytes_for_x(spec_.dense, max_m); }
+
 Tactics GroupedProblem::tactics(const Target& target) const { return grouped_tactics(spec_, target); }
 
 std::unique_ptr<Fixture> GroupedProblem::fixture(Device& device, const FixtureRequest& request) const {
@@ -75,6 +78,11 @@ Work MoeProblem::work(int64_t m) const {
           .cold_bytes = first.cold_bytes + second.cold_bytes,
           .flops = first.flops + second.flops,
           .rate_factor = first.rate_factor};
+}
+
+// Quantising takes any x.
+int64_t MoeProblem::spare_workspace_bytes(int64_t max_m) const {
+  return spec_.quantizes() ? 0 : spare_bytes_for_x(spec_.first.dense, max_m);
 }
 
 Tactics MoeProblem::tactics(const Target& target) const { return layer_tactics(spec_, target); }

@@ -18,6 +18,7 @@ class GroupedProblem final : public Problem {
   Fields traffic() const override;
   void check_m(int64_t m) const override;
   Work work(int64_t m) const override;
+  int64_t spare_workspace_bytes(int64_t max_m) const override;
   Tactics tactics(const Target& target) const override;
   std::unique_ptr<Fixture> fixture(Device& device, const FixtureRequest& request) const override;
 
@@ -36,6 +37,7 @@ class MoeProblem final : public Problem {
   Fields traffic() const override;
   void check_m(int64_t m) const override;
   Work work(int64_t m) const override;
+  int64_t spare_workspace_bytes(int64_t max_m) const override;
   Tactics tactics(const Target& target) const override;
   std::unique_ptr<Fixture> fixture(Device& device, const FixtureRequest& request) const override;
 

@@ -27,6 +27,10 @@ KernelFamily pack_family();
 KernelFamily verify_family();
 KernelFamily quantize_family();
 KernelFamily widen_family();
+KernelFamily unaligned_family();
+KernelFamily realign_family();
+KernelFamily repack_family();
+KernelFamily epilogue_family();
 
 std::span<const KernelFamily> kernel_families() {
   static const std::vector<KernelFamily> families = {
@@ -35,7 +39,8 @@ std::span<const KernelFamily> kernel_families() {
       moe_route_family(),      moe_sort_family(),    moe_copy_family(),        moe_finalize_family(),
       verify_moe_family(),     pack_family(),        verify_family(),          quantize_family(),
       widen_family(),          permute_family(),     generic_permute_family(), verify_permute_family(),
-      gemm_mma_family(),       grouped_mma_family(),
+      gemm_mma_family(),       grouped_mma_family(), unaligned_family(),       realign_family(),
+      repack_family(),         epilogue_family(),
   };
   return families;
 }

@@ -11,6 +11,9 @@ constexpr std::string_view kDescribing = "describing the product";
 }  // namespace
 
 cudaDataType_t data_type(Format format) {
+#if CUBLAS_VERSION >= 120800
+  if (format == Format::kNvfp4) return CUDA_R_4F_E2M1;
+#endif
   if (is_fp8(format)) return CUDA_R_8F_E4M3;
   if (format == Format::kFp32) return CUDA_R_32F;
   return format == Format::kFp16 ? CUDA_R_16F : CUDA_R_16BF;
@@ -37,6 +40,7 @@ Matmul::Matmul(const Session& session, const GemmSpec& spec, const GemmOperands&
   describe(addend_, spec.output, spec.n, operands.m, epilogue.out_stride,
            spec.bias == Bias::kElement ? epilogue.bias_batch_stride : epilogue.out_batch_stride);
   if (is_fp8(spec.weights)) describe_scales();
+  if (is_block_scaled_fp4(spec)) describe_fp4_scales();
   if (spec.bias == Bias::kChannel && epilogue.bias != nullptr) describe_bias();
 }
 
@@ -92,6 +96,15 @@ void Matmul::describe_scales() {
       blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
   set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
       blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+#endif
+}
+
+void Matmul::describe_fp4_scales() {
+#if CUBLAS_VERSION >= 120800
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands_.weights.scales);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands_.x.scales);
+  set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
+  set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
 #endif
 }
 

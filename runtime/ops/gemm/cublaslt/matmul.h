@@ -35,6 +35,7 @@ class Matmul {
   void describe(cublasLtMatrixLayoutOpaque_t& layout, Format format, int64_t width, int64_t rows, int64_t row_stride,
                 int64_t batch_stride) const;
   void describe_scales();
+  void describe_fp4_scales();
   void describe_bias();
   bool has_scalars_on_device() const;
 

@@ -14,7 +14,7 @@ constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
 constexpr int64_t kVectorBytes = 16;
 
 int64_t row_alignment(int64_t width, Format format) {
-  return std::gcd(width % kVectorBytes * (bits_of(format) / 8), kVectorBytes);
+  return std::gcd(width % (2 * kVectorBytes) * bits_of(format) / 8, kVectorBytes);
 }
 
 bool lies_at_multiple(const void* pointer, int64_t bytes) {
@@ -32,7 +32,24 @@ Verdict check_rows(const void* data, int64_t row_stride, int64_t batch_stride, F
   return Verdict::accept();
 }
 
+Verdict check_fp4_formats(const GemmSpec& spec, const DeviceDescription& device) {
+  if (device.compute_capability < 100 || CUBLAS_VERSION < 120800) {
+    return Verdict::refuse("cuBLASLt multiplies NVFP4 from compute capability 100 and CUDA 12.8 on");
+  }
+  if (spec.layout != Layout::kPlain || spec.weight_scale_layout != ScaleLayout::k128x4 ||
+      spec.x_scale_layout != ScaleLayout::k128x4 || spec.batch > 1) {
+    return Verdict::refuse("cuBLASLt needs NVFP4 in the plain layout, with 128x4 scales and without a batch");
+  }
+  if (!is_unscaled(spec.output)) return Verdict::refuse("cuBLASLt does not write this output format from NVFP4");
+  if (const Alignment given = alignment_of(spec); std::min(given.inputs, given.output) < kVectorBytes) {
+    return Verdict::refuse("cuBLASLt needs NVFP4 rows and output rows in multiples of 16 bytes, but N={} and K={}",
+                           spec.n, spec.k);
+  }
+  return Verdict::accept();
+}
+
 Verdict check_formats(const GemmSpec& spec, const DeviceDescription& device) {
+  if (is_block_scaled_fp4(spec)) return check_fp4_formats(spec, device);
   if (spec.product().main_loop == MainLoop::kDecoded)
     return Verdict::refuse("cuBLASLt has no counterpart of these 4-bit weights");
   if (spec.weights != spec.activations) return Verdict::refuse("cuBLASLt needs both inputs in one format");
@@ -62,7 +79,7 @@ Verdict check_epilogue(const GemmSpec& spec) {
     return Verdict::refuse("cuBLASLt lacks this nonlinearity or clamp");
   }
   if (spec.bias == Bias::kToken) return Verdict::refuse("cuBLASLt has no bias per token");
-  const bool needs_16_bits = spec.bias == Bias::kChannel && is_fp8(spec.weights);
+  const bool needs_16_bits = spec.bias == Bias::kChannel && !is_16_bit(spec.weights);
   if (spec.bias != Bias::kNone && (spec.bias_format != spec.output || (needs_16_bits && !is_16_bit(spec.output)))) {
     return Verdict::refuse("cuBLASLt lacks this format of bias");
   }
@@ -158,6 +175,10 @@ Verdict check_operands(const GemmSpec& spec, const GemmOperands& operands) {
            check_bias(spec, epilogue),
        }) {
     if (!verdict) return verdict;
+  }
+  if (is_block_scaled_fp4(spec) &&
+      !(lies_at_multiple(x.scales, kVectorBytes) && lies_at_multiple(weights.scales, kVectorBytes))) {
+    return Verdict::refuse("cuBLASLt needs NVFP4 scales aligned to 16 bytes");
   }
   return spec.weights == Format::kFp8Block ? check_block_scales(operands) : Verdict::accept();
 }

@@ -58,7 +58,12 @@ struct WorkspaceUse {
 class LibraryTactic : public Tactic {
  public:
   LibraryTactic(std::string name, const GemmSpec& spec, const DeviceDescription& device)
-      : Tactic({std::move(name), Backend::kCublasLt, Tier::kVendor}), spec_(spec), device_(device) {}
+      : Tactic({.name = std::move(name),
+                .backend = Backend::kCublasLt,
+                .tier = Tier::kVendor,
+                .is_unproven = is_block_scaled_fp4(spec)}),
+        spec_(spec),
+        device_(device) {}
 
   std::string fingerprint() const override {
     try {
@@ -226,7 +231,11 @@ namespace gs {
 
 Tactics cublaslt_tactics(const GemmSpec& spec, const Target& target) {
   Tactics tactics;
-  if (!target.device.is_host()) tactics.push_back(std::make_unique<cublaslt::HeuristicTactic>(spec, target.device));
+  // What we cannot run is not listed, so only a cache entry that verified it can name it.
+  const bool is_unproven = cublaslt::is_block_scaled_fp4(spec) && cublaslt::check_spec(spec, target.device);
+  if (!target.device.is_host() && !is_unproven) {
+    tactics.push_back(std::make_unique<cublaslt::HeuristicTactic>(spec, target.device));
+  }
   return tactics;
 }
 

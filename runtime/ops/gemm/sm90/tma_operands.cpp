@@ -49,14 +49,14 @@ Verdict check_tma_arrays(const TmaArray& x, const TmaArray& weights) {
   return Verdict::accept();
 }
 
-Verdict check_gated_rows(const TileKernel& tile) {
+Verdict check_gated_rows(const TileKernel& tile, const GemmSpec& spec) {
   const RowOrder& rows = tile.packed.rows;
   if (!rows.gated || tile.shape.decodes()) return Verdict::accept();
   if (const Verdict verdict = check_gated_block_scales(tile); !verdict) return verdict;
   if (tile.multicast == Multicast::kWeights && tile.shape.rows() % 32 != 0) {
     return Verdict::refuse("two blocks cannot share the gate and up pairs of {} rows evenly", tile.shape.rows());
   }
-  if (rows.channels % 8 != 0) {
+  if (rows.channels % 8 != 0 && !spec.leaves_gate_tail) {
     return Verdict::refuse("pairing gate and up rows needs a multiple of {} channels, not {}", 8, rows.channels);
   }
   return Verdict::accept();
@@ -144,7 +144,7 @@ Verdict check_sm90_operands(const TileKernel& tile, const GemmSpec& spec, int64_
   if (const int64_t largest = std::max({m, spec.n, spec.k, spec.batch}); largest > kLargestCoordinate) {
     return Verdict::refuse("a size of {} passes the {} that TMA coordinates reach", largest, kLargestCoordinate);
   }
-  if (const Verdict verdict = check_gated_rows(tile); !verdict) return verdict;
+  if (const Verdict verdict = check_gated_rows(tile, spec); !verdict) return verdict;
   if (spec.k == 0) return Verdict::accept();
   const bool is_packed = tile.shape.decodes();
   if (operands == nullptr) {

@@ -30,6 +30,9 @@ struct GemmSpec {
   float limit = std::numeric_limits<float>::infinity();
   bool batch_invariant = false;
   bool constant_weights = false;
+  // No field of a problem. A later step computes the gated channels past the last multiple of 8, so this product may
+  // store anything there.
+  bool leaves_gate_tail = false;
 
   int64_t out_width() const { return is_gated(nonlinearity) ? n / 2 : n; }
   const ProductTraits& product() const { return *find_product(weights, activations); }

@@ -40,6 +40,8 @@ class ProductStep {
     Backend backend = Backend::kRegistry;
     Tier tier = Tier::kNative;
     const Kernel* kernel = nullptr;
+    std::vector<const Kernel*> step_kernels = {};  // of the steps around it
+    const Kernel* standby = nullptr;               // as a tactic's
   };
 
   explicit ProductStep(Identity identity) : identity_(std::move(identity)) {}
@@ -58,6 +60,12 @@ using ProductSteps = std::vector<std::shared_ptr<const ProductStep>>;
 
 // The tensor-core kernels that take these formats.
 ProductSteps tile_products(const GroupedSpec& spec, RowTiles tiles, const Target& target);
+
+// Those, with the copies or the separate epilogue that this shape needs, and for an awkward one the unaligned kernel.
+ProductSteps tensor_core_products(const GroupedSpec& spec, RowTiles tiles, const Target& target);
+
+// For sorted rows: the unaligned kernel as a fallback, for operands that a call has misaligned and cannot copy.
+ProductSteps standby_products(const GroupedSpec& spec, const Target& target);
 
 // For sorted rows in any format: the host's blockings, or the generic kernel.
 ProductSteps plain_products(const GroupedSpec& spec, const Target& target);

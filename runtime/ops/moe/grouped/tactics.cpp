@@ -1,6 +1,7 @@
 // A grouped product by itself: the tile map from the caller's counts, then the product.
 #include <algorithm>
 
+#include "runtime/ops/gemm/staging/extents.h"
 #include "runtime/ops/moe/grouped/product_step.h"
 #include "runtime/ops/moe/grouped/tactics.h"
 #include "runtime/ops/moe/spec/operands.h"
@@ -10,7 +11,10 @@ namespace {
 
 Tactic::Identity grouped_identity(const ProductStep::Identity& product, const Target& target) {
   Tactic::Identity identity = {product.name, product.backend, product.tier};
-  if (!target.device.is_host()) identity.kernels = {product.kernel, target.catalog.find("tile_map")};
+  if (target.device.is_host()) return identity;
+  identity.kernels = {product.kernel, target.catalog.find("tile_map")};
+  identity.kernels.insert(identity.kernels.end(), product.step_kernels.begin(), product.step_kernels.end());
+  identity.standby = product.standby;
   return identity;
 }
 
@@ -72,7 +76,8 @@ Tactics grouped_tactics(const GroupedSpec& spec, const Target& target) {
   const auto add = [&](const ProductSteps& products) {
     for (const auto& product : products) tactics.push_back(std::make_unique<GroupedTactic>(product, spec, target));
   };
-  add(tile_products(spec, RowTiles::kSorted, target));
+  add(tensor_core_products(spec, RowTiles::kSorted, target));
+  if (!is_awkward(spec.dense)) add(standby_products(spec, target));
   if (!spec.dense.batch_invariant || makes_way_for_generic(tactics, target.device)) add(plain_products(spec, target));
   return tactics;
 }

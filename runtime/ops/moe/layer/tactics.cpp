@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/base/error.h"
+#include "runtime/ops/gemm/staging/extents.h"
 #include "runtime/ops/moe/layer/tactics.h"
 #include "runtime/ops/moe/layer/wiring.h"
 #include "runtime/ops/quantize/step.h"
@@ -45,6 +46,10 @@ Tactic::Identity layer_identity(const ProductPair& pair, const StepKernels& kern
   identity.kernels = {first.kernel, second.kernel, kernels.route, kernels.sort, kernels.finalize};
   if (spec.quantizes()) identity.kernels.push_back(kernels.quantize);
   if (pair.path.copies) identity.kernels.push_back(kernels.copy);
+  for (const ProductStep::Identity* product : {&first, &second}) {
+    identity.kernels.insert(identity.kernels.end(), product->step_kernels.begin(), product->step_kernels.end());
+  }
+  identity.standby = first.standby;
   return identity;
 }
 
@@ -179,16 +184,20 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
       }
     }
   };
-  const ProductSteps unsorted = tile_products(spec.first, RowTiles::kSlots, target);
+  const ProductSteps unsorted = tensor_core_products(spec.first, RowTiles::kSlots, target);
   for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
-    add_pairs(unsorted, tile_products(spec.second, tiles, target), {tiles});
+    add_pairs(unsorted, tensor_core_products(spec.second, tiles, target), {tiles});
   }
-  const ProductSteps seconds = tile_products(spec.second, RowTiles::kSorted, target);
-  add_pairs(tile_products(spec.first, RowTiles::kSorted, target), seconds, {});
-  if (kernels.copy != nullptr && spec.first.dense.n >= kLeastRowsForCopy && !spec.weight_on_input) {
+  const ProductSteps seconds = tensor_core_products(spec.second, RowTiles::kSorted, target);
+  add_pairs(tensor_core_products(spec.first, RowTiles::kSorted, target), seconds, {});
+  if (kernels.copy != nullptr && spec.first.dense.n >= kLeastRowsForCopy && !spec.weight_on_input &&
+      !has_ragged_rows(spec.first.dense)) {
     GroupedSpec in_order = spec.first;
     in_order.gather = false;
-    add_pairs(tile_products(in_order, RowTiles::kSorted, target), seconds, {.copies = true});
+    add_pairs(tensor_core_products(in_order, RowTiles::kSorted, target), seconds, {.copies = true});
+  }
+  if (!is_awkward(spec.first.dense) || !is_awkward(spec.second.dense)) {
+    add_pairs(standby_products(spec.first, target), standby_products(spec.second, target), {});
   }
   if (!spec.first.dense.batch_invariant || makes_way_for_generic(tactics, target.device)) {
     add_pairs(plain_products(spec.first, target), plain_products(spec.second, target), {});
