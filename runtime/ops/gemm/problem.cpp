@@ -5,7 +5,6 @@
 
 #include "runtime/base/error.h"
 #include "runtime/ops/common/argument_checks.h"
-#include "runtime/ops/gemm/converted.h"
 #include "runtime/ops/gemm/cublaslt/tactics.h"
 #include "runtime/ops/gemm/cublaslt/with_epilogue.h"
 #include "runtime/ops/gemm/fixture.h"
@@ -14,9 +13,10 @@
 #include "runtime/ops/gemm/host/host_gemm.h"
 #include "runtime/ops/gemm/spec/fields.h"
 #include "runtime/ops/gemm/staging/staging.h"
-#include "runtime/ops/gemm/staging/tactics.h"
 #include "runtime/ops/gemm/tensor_core/dense_tactic.h"
 #include "runtime/ops/gemm/unaligned/unaligned_kernel.h"
+#include "runtime/ops/gemm/wrappers/any_shape.h"
+#include "runtime/ops/gemm/wrappers/converted.h"
 
 namespace gs {
 namespace {

@@ -5,7 +5,7 @@
 #include "runtime/ops/gemm/cublaslt/support.h"
 #include "runtime/ops/gemm/cublaslt/tactics.h"
 #include "runtime/ops/gemm/staging/separate_epilogue.h"
-#include "runtime/ops/gemm/staging/tactics.h"
+#include "runtime/ops/gemm/wrappers/any_shape.h"
 
 namespace gs {
 namespace {

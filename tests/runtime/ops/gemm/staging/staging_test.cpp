@@ -13,7 +13,7 @@
 #include "runtime/ops/gemm/spec/operands.h"
 #include "runtime/ops/gemm/staging/extents.h"
 #include "runtime/ops/gemm/staging/row_copies.h"
-#include "runtime/ops/gemm/staging/tactics.h"
+#include "runtime/ops/gemm/wrappers/any_shape.h"
 #include "tests/support/serving.h"
 
 namespace gs::test {

@@ -1,7 +1,7 @@
 // Dense tile tactics for any shape and any pointers.
 #pragma once
 
-#include "runtime/ops/gemm/converted.h"
+#include "runtime/ops/gemm/wrappers/converted.h"
 
 namespace gs {
 

@@ -1,4 +1,4 @@
-#include "runtime/ops/gemm/staging/tactics.h"
+#include "runtime/ops/gemm/wrappers/any_shape.h"
 
 #include <algorithm>
 #include <iterator>
@@ -8,7 +8,7 @@
 #include "runtime/ops/gemm/staging/separate_epilogue.h"
 #include "runtime/ops/gemm/staging/staging.h"
 #include "runtime/ops/gemm/unaligned/unaligned_kernel.h"
-#include "runtime/ops/gemm/wrapper_tactic.h"
+#include "runtime/ops/gemm/wrappers/wrapper_tactic.h"
 
 namespace gs {
 namespace {

@@ -1,11 +1,11 @@
-#include "runtime/ops/gemm/converted.h"
+#include "runtime/ops/gemm/wrappers/converted.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "kernels/primitives/grid_stride.h"
 #include "runtime/base/error.h"
-#include "runtime/ops/gemm/wrapper_tactic.h"
+#include "runtime/ops/gemm/wrappers/wrapper_tactic.h"
 #include "runtime/ops/quantize/step.h"
 #include "runtime/plan/grid_stride.h"
 
