@@ -52,12 +52,12 @@ class UnalignedWords {
       const uint8_t* chunk = from - offset_ + first;
       put(i, first < wanted && first + kVectorBytes <= readable ? *reinterpret_cast<const Vector*>(chunk) : Vector{});
     }
-    const int last = readable / kVectorBytes;
-    if (last * kVectorBytes >= wanted) return;
-    const Vector tail = load_bytes(from - offset_ + last * kVectorBytes, readable % kVectorBytes);
+    const int tail_start = readable / kVectorBytes * kVectorBytes;
+    if (tail_start >= wanted) return;
+    const Vector tail = load_bytes(from - offset_ + tail_start, readable - tail_start);
     GS_UNROLL
     for (int i = 0; i < kChunks; ++i) {
-      if (i == last) put(i, tail);
+      if (i * kVectorBytes == tail_start) put(i, tail);
     }
   }
 
