@@ -7,6 +7,7 @@ namespace gs {
 
 constexpr int kQuantizeMaxThreads = 512;
 constexpr int kQuantizeRun = 16;  // values that a thread converts at a time: one NVFP4 block
+constexpr int kHeldRuns = 4;      // of a 16-bit row, that a thread can keep in registers
 constexpr int kRunsPerFp8Block = 128 / kQuantizeRun;
 
 // gemmsmith/quantize.h says what these mean. Only a product's NVFP4 output has a batch, or a K that 16 does not divide.

@@ -67,28 +67,104 @@ GS_DEVICE void quantize_blocks(const QuantizeOperands& operands) {
   });
 }
 
-// A block takes a row. Each thread keeps its first run, and reads any others twice, the second time from the L1 cache.
-GS_DEVICE void quantize_rows(const QuantizeOperands& operands) {
-  for (int64_t row = blockIdx.x; row < operands.m; row += gridDim.x) {
-    const QuantizeRun first(operands, 0, row, threadIdx.x);
-    float peak = first.finite_peak();
-    for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
-      peak = fmaxf(peak, QuantizeRun(operands, 0, row, run).finite_peak());
-    }
-    const float scale = scale_for_peak(operands.output, largest_of_block(peak));
-    if (threadIdx.x == 0) static_cast<float*>(operands.scales)[row] = scale;
-    const float inverse = 1 / scale;
-    first.store_fp8(inverse, OnInfinity::kNan);
-    for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
-      QuantizeRun(operands, 0, row, run).store_fp8(inverse, OnInfinity::kNan);
+// Each thread keeps its first run, and reads any others twice, the second time from the L1 cache.
+GS_DEVICE void quantize_any_row(const QuantizeOperands& operands, int64_t row) {
+  const QuantizeRun first(operands, 0, row, threadIdx.x);
+  float peak = first.finite_peak();
+  for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
+    peak = fmaxf(peak, QuantizeRun(operands, 0, row, run).finite_peak());
+  }
+  const float scale = scale_for_peak(operands.output, largest_of_block(peak));
+  if (threadIdx.x == 0) static_cast<float*>(operands.scales)[row] = scale;
+  const float inverse = 1 / scale;
+  first.store_fp8(inverse, OnInfinity::kNan);
+  for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
+    QuantizeRun(operands, 0, row, run).store_fp8(inverse, OnInfinity::kNan);
+  }
+}
+
+// Two E4M3 codes from a pair of 16-bit values.
+template <Format kInput>
+GS_DEVICE uint32_t codes_of_pair(uint32_t pair, float inverse) {
+  const float low = pair_half(kInput, pair, 0) * inverse;
+  const float high = pair_half(kInput, pair, 1) * inverse;
+#if __CUDA_ARCH__ >= 890
+  uint16_t codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  return codes;
+#else
+  return float_to_e4m3(low) | static_cast<uint32_t>(float_to_e4m3(high)) << 8;
+#endif
+}
+
+constexpr int kVectorValues = 8;  // of 16 bits, in one load
+constexpr int kHeldVectors = kHeldRuns * kQuantizeRun / kVectorValues;
+
+GS_DEVICE bool can_hold_rows(const QuantizeOperands& operands) {
+  const bool is_aligned = reinterpret_cast<uint64_t>(operands.x) % 16 == 0 &&
+                          reinterpret_cast<uint64_t>(operands.out) % 8 == 0 &&
+                          (operands.k | operands.x_stride | operands.out_stride) % kVectorValues == 0;
+  return is_aligned && operands.input != Format::kFp32 && operands.runs() <= int64_t{kHeldRuns} * blockDim.x;
+}
+
+// In a decode step the next product waits for this, so all of the row's loads are in flight at once and none is
+// repeated. Returns false, having stored nothing, if the row is not finite.
+template <Format kInput>
+GS_DEVICE bool quantize_held_row(const QuantizeOperands& operands, int64_t row) {
+  const auto* from =
+      reinterpret_cast<const Words<4>*>(static_cast<const uint16_t*>(operands.x) + row * operands.x_stride);
+  auto* to = reinterpret_cast<Words<2>*>(static_cast<uint8_t*>(operands.out) + row * operands.out_stride);
+  const auto vectors = static_cast<uint32_t>(operands.k / kVectorValues);
+  Words<4> held[kHeldVectors];
+#pragma unroll
+  for (int i = 0; i < kHeldVectors; ++i) {
+    const uint32_t at = threadIdx.x + i * blockDim.x;
+    held[i] = at < vectors ? from[at] : Words<4>{};
+  }
+
+  // Magnitudes order as their bits do, with infinity and NaN on top.
+  uint32_t low_peak = 0;
+  uint32_t high_peak = 0;
+#pragma unroll
+  for (const Words<4>& vector : held) {
+    for (const uint32_t pair : vector.at) {
+      low_peak = max(low_peak, pair & 0x7FFFU);
+      high_peak = max(high_peak, pair & 0x7FFF0000U);
     }
   }
+  const float peak = largest_of_block(pair_half(kInput, max(low_peak, high_peak >> 16), 0));
+  if (!(peak <= 0x1.FFFFFEp127F)) return false;
+
+  const float scale = scale_for_peak(Format::kFp8Row, peak);
+  if (threadIdx.x == 0) static_cast<float*>(operands.scales)[row] = scale;
+  const float inverse = 1 / scale;
+#pragma unroll
+  for (int i = 0; i < kHeldVectors; ++i) {
+    const uint32_t at = threadIdx.x + i * blockDim.x;
+    if (at >= vectors) break;
+    const auto codes = [&](int pair) { return codes_of_pair<kInput>(held[i].at[pair], inverse); };
+    to[at] = {{codes(0) | codes(1) << 16, codes(2) | codes(3) << 16}};
+  }
+  return true;
+}
+
+// A block takes a row. Rows are held only where each has its own block: a loop around that costs registers.
+GS_DEVICE void quantize_rows(const QuantizeOperands& operands) {
+  if (gridDim.x == operands.m && can_hold_rows(operands)) {
+    const bool is_bf16 = operands.input == Format::kBf16;
+    if (is_bf16 ? quantize_held_row<Format::kBf16>(operands, blockIdx.x)
+                : quantize_held_row<Format::kFp16>(operands, blockIdx.x)) {
+      return;
+    }
+  }
+  for (int64_t row = blockIdx.x; row < operands.m; row += gridDim.x) quantize_any_row(operands, row);
 }
 
 }  // namespace gs
 
-extern "C" __global__ void __launch_bounds__(gs::kQuantizeMaxThreads, 1)
-    GS_ENTRY(const __grid_constant__ gs::QuantizeArgs args) {
+// The bound is above kQuantizeMaxThreads to keep a thread to 80 registers, so that an SM has room for three blocks of
+// 256.
+extern "C" __global__ void __launch_bounds__(768, 1) GS_ENTRY(const __grid_constant__ gs::QuantizeArgs args) {
   using namespace gs;
   if (args.trigger_after_wait == 0) ptx::pdl_launch_dependents();  // a product may fetch constant weights meanwhile
   ptx::pdl_wait();

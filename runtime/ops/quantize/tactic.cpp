@@ -66,8 +66,10 @@ Launch quantize_launch(const Kernel* kernel, const QuantizeOperands& shape, cons
   constexpr int kWarp = 32;
   constexpr int kBlocksPerSm = 64;
   const bool by_rows = shape.output == Format::kFp8Row;
-  // With rows enough to fill the device, smaller blocks hide each other's waits.
-  const int64_t widest = shape.m > device.sm_count ? kJobThreads : kQuantizeMaxThreads;
+  // With rows enough to fill the device, smaller blocks hide each other's waits. One that can hold its row also finds
+  // room sooner beside the blocks of the product before it.
+  const bool holds_row = shape.input != Format::kFp32 && shape.runs() <= int64_t{kJobThreads} * kHeldRuns;
+  const int64_t widest = holds_row || shape.m > device.sm_count ? kJobThreads : kQuantizeMaxThreads;
   const int64_t wanted = by_rows ? std::min(round_up(shape.runs(), kWarp).value(), widest) : kJobThreads / 2;
   const int threads = threads_within_limits(static_cast<int>(wanted), kWarp, device.limits);
   const Size blocks =
