@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 import vllm.platforms
+import vllm.utils.torch_utils
 from vllm.platforms.cpu import CpuPlatform
 
 
@@ -32,6 +33,7 @@ class KernelFreePlatform(CpuPlatform):
 
 
 vllm.platforms.current_platform = KernelFreePlatform()
+vllm.utils.torch_utils.PIN_MEMORY = False
 
 import gemmsmith.vllm  # noqa: E402
 from vllm.config import set_current_vllm_config  # noqa: E402
@@ -78,7 +80,6 @@ def _top_k(hidden_states, gating_output, topk, renormalize, **rest):
 
 
 def _stand_in_for_kernels():
-    from vllm.lora import lora_model, model_manager
     from vllm.model_executor.layers.fused_moe.oracle import fp8, int_wna16, mxfp4, nvfp4, unquantized
     from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
     from vllm.model_executor.layers.quantization import get_quantization_config
@@ -106,7 +107,6 @@ def _stand_in_for_kernels():
     for name in ("silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul"):  # looked up, but not called
         setattr(torch.ops._C, name, None)
     UnquantizedFusedMoEMethod.process_weights_after_loading = NoKernel.process_weights_after_loading
-    lora_model.PIN_MEMORY = model_manager.PIN_MEMORY = False
     Attention.forward = _attention
     torch.accelerator.empty_cache = lambda: None
     registry._run_in_subprocess = lambda function: function()  # spares importing vLLM again for each architecture

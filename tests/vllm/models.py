@@ -37,6 +37,28 @@ ARCHITECTURES = {
         "glm4_moe",
         {**_EXPERTS, "n_routed_experts": 8, "n_group": 2, "first_k_dense_replace": 0, "routed_scaling_factor": 2.5},
     ),
+    "minimax_m2": (
+        "minimax_m2",
+        {
+            "num_experts_per_tok": 2,
+            "num_local_experts": 4,
+            "rotary_dim": 64,
+            "scoring_func": "sigmoid",
+            "use_routing_bias": True,
+        },
+    ),
+    # Its routing weight goes on the experts' input.
+    "llama4": ("llama4_text", {"num_local_experts": 4, "intermediate_size_mlp": 256}),
+    # Its experts have no gate.
+    "nemotron_h": (
+        "nemotron_h",
+        {
+            **_EXPERTS,
+            "n_routed_experts": 4,
+            "moe_shared_expert_intermediate_size": 256,
+            "layers_block_type": ["attention", "moe"],
+        },
+    ),
     "gpt_oss": (
         "gpt_oss",
         {"num_experts_per_tok": 2, "num_local_experts": 4, "hidden_size": 320, "intermediate_size": 160},

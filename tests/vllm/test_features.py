@@ -31,18 +31,20 @@ def compiled(engine, graphs):
     return torch.compile(engine.model.forward, backend=backend, fullgraph=True, dynamic=True)
 
 
-@pytest.mark.parametrize("format_", ["bf16", "awq", "ct_fp8_channel", "fp8_block"])
-def test_one_compiled_graph_serves_every_token_count(checkpoint, format_):
+@pytest.mark.parametrize(
+    ("format_", "vllm_quantizer"),
+    [("bf16", False), ("awq", False), ("fp8_block", False), ("ct_fp8_channel", True), ("fp8_block", True)],
+)
+def test_one_compiled_graph_serves_every_token_count(checkpoint, format_, vllm_quantizer):
     folder, graphs = checkpoint("qwen3", format_), []
-    engine = Engine(folder)
+    engine = Engine(folder, {"vllm_quantizer": vllm_quantizer})
     forward, expected = compiled(engine, graphs), reference_logits(folder, TOKENS)
     for count in (len(TOKENS), 7):
         assert distance(engine.logits(TOKENS[:count], forward), expected[:count]) < tolerance(format_)
 
     (graph,) = graphs
-    # After a norm, vLLM's own quantiser stays in the graph, where its compiler fuses the two.
     products = [sum(name.startswith(f"gemmsmith.{op}.") for name in graph) for op in ("linear", "linear_fp8")]
-    assert products == ([2, 2] if "fp8" in format_ else [4, 0])
+    assert products == ([0, 4] if vllm_quantizer else [4, 0])
 
 
 def test_compiled_graphs_are_cached_apart_for_each_way_to_run(checkpoint):

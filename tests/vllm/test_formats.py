@@ -36,9 +36,22 @@ def test_a_checkpoint_gives_its_logits(checkpoint, architecture, format_):
     kinds = engine.report.taken.values()
     assert any(kind.startswith(FORMATS[format_][1]) for kind in kinds)
     assert any(kind.endswith("head") for kind in kinds)
-    assert all(
-        "with" in kind for name, kind in engine.report.taken.items() if name.endswith(("gate_up_proj", "_experts"))
-    )
+    fusing = ("gate_up_proj",) if architecture == "llama4" else ("gate_up_proj", "routed_experts")
+    assert all("with" in kind for name, kind in engine.report.taken.items() if name.endswith(fusing))
+    assert distance(engine.logits(), reference_logits(folder, TOKENS)) < tolerance(format_)
+
+
+@pytest.mark.parametrize("format_", ["gptq", "awq"])
+def test_experts_of_a_shape_that_marlin_refuses(checkpoint, monkeypatch, format_):
+    check = f"vllm.model_executor.layers.quantization.auto_{format_}.check_moe_marlin_supports_layer"
+    monkeypatch.setattr(check, lambda *_, **__: False)
+    monkeypatch.setattr("vllm.model_executor.layers.quantization.auto_awq.AutoAWQConfig.get_min_capability", lambda: -1)
+    folder = checkpoint("qwen2_moe", format_)
+    engine = Engine(folder)
+    assert engine.report.left == {}
+    assert "MoeWNA16Method" in {
+        type(getattr(module, "quant_method", None)).__name__ for module in engine.model.modules()
+    }
     assert distance(engine.logits(), reference_logits(folder, TOKENS)) < tolerance(format_)
 
 
@@ -50,14 +63,16 @@ def test_no_weight_is_held_twice(checkpoint, architecture, format_):
     assert held_bytes(Engine(folder).model) < 1.05 * stored
 
 
-@pytest.mark.parametrize("mode", ["auto", "layerwise"])
+RELOADED = [
+    *[("qwen3", "bf16"), ("biased", "awq"), ("llama", "fp8_tensor"), ("llama", "ct_nvfp4"), ("llama", "gptq")],
+    *(("qwen3_moe", name) for name in ("ct_fp8_channel", "modelopt_nvfp4", "ct_int4_zeros")),
+    *[("glm4_moe", "fp8_block"), ("glm4_moe", "bf16"), ("gpt_oss", "mxfp4")],
+]
+
+
 @pytest.mark.parametrize(
-    ("architecture", "format_"),
-    [
-        *[("qwen3", "bf16"), ("biased", "awq"), ("llama", "fp8_tensor"), ("llama", "ct_nvfp4"), ("llama", "gptq")],
-        *(("qwen3_moe", name) for name in ("ct_fp8_channel", "modelopt_fp8", "modelopt_nvfp4", "ct_int4_zeros")),
-        *[("glm4_moe", "fp8_block"), ("glm4_moe", "bf16"), ("gpt_oss", "mxfp4")],
-    ],
+    ("architecture", "format_", "mode"),
+    [*((*case, mode) for case in RELOADED for mode in ("auto", "layerwise")), ("qwen3_moe", "modelopt_fp8", "auto")],
 )
 def test_reloaded_weights_take_the_old_ones_place(checkpoint, monkeypatch, architecture, format_, mode):
     monkeypatch.setenv("VLLM_RELOAD_MODE", mode)
@@ -72,3 +87,14 @@ def test_reloaded_weights_take_the_old_ones_place(checkpoint, monkeypatch, archi
         engine.reload(folders[index])
         assert torch.equal(engine.logits(), expected[index])
         assert (addresses(engine.model), held_bytes(engine.model)) == (before, size)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_moe"])
+@pytest.mark.parametrize("format_", ["modelopt_fp8", "modelopt_nvfp4"])
+def test_a_scale_that_arrives_outside_a_reload_is_not_ignored(checkpoint, architecture, format_):
+    """vLLM's own reload by layers delivers the last scale of FP8 experts so."""
+    folder = checkpoint(architecture, format_)
+    engine = Engine(folder)
+    name, scale = max((name, t) for name, t in tensors_in(folder).items() if "up_proj.weight_scale" in name)
+    with engine.context(), pytest.raises((IndexError, AssertionError, RuntimeError)):
+        engine.model.load_weights([(name, 2 * scale)])

@@ -21,21 +21,20 @@ UNCOMPILED = {
 }
 
 
-def run(command, **variables):
-    ended = subprocess.run([sys.executable, *command], env=os.environ | variables, capture_output=True, text=True)
-    log = ended.stdout + ended.stderr
-    print(log)
-    assert ended.returncode == 0, log[-3000:]
-    return log
+def run(command, log, **variables):
+    with log.open("w") as file:
+        ended = subprocess.run([sys.executable, *command], env=os.environ | variables, stdout=file, stderr=file)
+    assert ended.returncode == 0, log.read_text()[-3000:]
+    return log.read_text()
 
 
 @pytest.fixture
 def serve(tmp_path):
     def serve(model, is_ours=True, arguments=UNTUNED, **steps):
-        job, result = (tmp_path / f"{is_ours}.{ending}" for ending in ("json", "pt"))
+        job, result, log = (tmp_path / f"{'ours' if is_ours else 'stock'}.{end}" for end in ("json", "pt", "log"))
         job.write_text(json.dumps({"model": model, "arguments": arguments, **steps}, default=str))
         script = Path(__file__).with_name("gpu_engine.py")
-        run([script, job, result], GEMMSMITH_VLLM=str(int(is_ours)), VLLM_ENABLE_V1_MULTIPROCESSING="0")
+        run([script, job, result], log, GEMMSMITH_VLLM=str(int(is_ours)), VLLM_ENABLE_V1_MULTIPROCESSING="0")
         return torch.load(result)
 
     return serve
@@ -62,21 +61,28 @@ def check(what, logits, expected, bound):
     assert distance(logits, expected) < bound
 
 
-def test_a_pretrained_model_tunes_once_and_is_as_near_to_fp32_as_stock(checkpoint, both, user_cache):
+def test_a_pretrained_model_is_as_near_to_fp32_as_stock_and_tunes_once(checkpoint, both, serve, user_cache):
     folder = checkpoint("smollm2", "bf16")
-    program = f"import vllm; vllm.LLM({str(folder)!r}, **{ARGUMENTS!r})"
-    assert "Tuned in" in run(["-c", program])
-    tuned = user_cache.read_bytes()
-
-    # Stock vLLM starts beside the graphs that were compiled for ours.
     ours, stock = both(folder, arguments={})
     assert (ours["report"]["left"], stock["report"]) == ({}, None)
-    assert user_cache.read_bytes() == tuned
+    assert ours["report"]["tactics"].startswith("Tuned in")
     assert ours["counters"]["hits"] > 0 == ours["counters"]["misses"] == ours["counters"]["fallbacks"]
     assert stock["counters"]["hits"] == 0
     expected = reference(folder)
     check("stock from FP32", stock["logits"], expected, 0.02)
     check("ours from FP32", ours["logits"], expected, 1.25 * distance(stock["logits"], expected))
+
+    # vLLM's cache now holds the graphs that were compiled for both.
+    again = serve(folder, arguments={})
+    assert again["report"]["tactics"] == f"Tactics from {user_cache}"
+    assert torch.equal(again["logits"], ours["logits"])
+
+
+def test_the_variable_reaches_an_engine_in_another_process(checkpoint, tmp_path):
+    arguments = ARGUMENTS | {"enforce_eager": True}
+    program = f"import vllm; vllm.LLM({str(checkpoint('llama', 'ct_int4'))!r}, **{arguments!r})"
+    log = run(["-c", program], tmp_path / "engine.log")
+    assert "took 5 of 5 layers" in log and "Tuned in" in log
 
 
 def test_a_lora_adapter_gives_stock_results(checkpoint, both, tmp_path):
@@ -126,7 +132,9 @@ def test_reloading_and_sleeping_give_stock_results(checkpoint, both, architectur
 )
 def test_a_checkpoint_gives_its_logits(checkpoint, serve, architecture, format_, is_compiled):
     folder = checkpoint(architecture, format_)
-    ours = serve(folder, arguments=UNTUNED | ({} if is_compiled else UNCOMPILED))
+    # Only a compiled graph uses vLLM's quantiser.
+    options = UNTUNED["additional_config"]["gemmsmith"] | {"vllm_quantizer": True}
+    ours = serve(folder, arguments={"additional_config": {"gemmsmith": options}} | ({} if is_compiled else UNCOMPILED))
 
     assert all(name.endswith("gate") for name in ours["report"]["left"])
     assert any(kind.startswith(FORMATS[format_][1]) for kind in ours["report"]["taken"].values())

@@ -1,6 +1,8 @@
 """Two ranks, each a process. They start once, and go through all cases together."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -42,6 +44,7 @@ def run_rank(rank, folders, scratch):
     _tuning._run_tuner = lambda demands, *rest: (results["tuned"].extend(map(str, demands)), run_tuner(demands, *rest))
     start("bias on one rank", {"tune_seconds": 300}).logits()
     results["counters"] = gemmsmith.torch.counters()._asdict()
+    results["ahead of time"] = start("AWQ", {"cache": str(scratch / "ahead.json")}).report.tactics
     torch.save(results, scratch / f"{rank}.pt")
 
 
@@ -49,6 +52,8 @@ def run_rank(rank, folders, scratch):
 def ranks(checkpoint, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("ranks")
     folders = {case: checkpoint(architecture, format_) for case, (architecture, format_, _) in CASES.items()}
+    tune = ["tune", folders["AWQ"], "--tp", "2", "--device", "host", "--m", "32", "--effort", "quick"]
+    subprocess.run([sys.executable, "-m", "gemmsmith", *tune, "-o", scratch / "ahead.json"], check=True)
     torch.multiprocessing.spawn(run_rank, (folders, scratch), nprocs=2)
     return [torch.load(scratch / f"{rank}.pt") for rank in range(2)]
 
@@ -73,3 +78,7 @@ def test_ranks_share_the_tuning_and_each_gets_all_of_it(ranks):
     assert not set(first) & set(second)
     for results in ranks:
         assert results["counters"]["hits"] > 0 == results["counters"]["misses"]
+
+
+def test_a_cache_tuned_for_the_split_model_serves_both_ranks(ranks):
+    assert all(results["ahead of time"].endswith("ahead.json") for results in ranks)

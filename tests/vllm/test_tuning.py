@@ -81,6 +81,29 @@ def test_a_cache_that_cannot_be_written_stops_nothing_and_is_kept(checkpoint, us
     assert path.read_text() == "{mine"
 
 
+@pytest.mark.parametrize(
+    ("architecture", "format_"),
+    [
+        *[
+            ("biased", "bf16"),
+            ("gemma3", "bf16"),
+            ("qwen3", "fp16"),
+            ("llama", "by_modelopt_fp8"),
+            ("llama", "by_modelopt_nvfp4"),
+        ],
+        *[("llama", "by_auto_round_awq"), ("qwen2_moe", "gptq"), ("glm4_moe", "fp8_block"), ("gpt_oss", "mxfp4")],
+        *[("qwen3_moe", "ct_fp8_channel"), ("qwen3_moe", "ct_int4_zeros"), ("qwen3_moe", "ct_nvfp4")],
+    ],
+)
+def test_a_cache_tuned_for_the_model_is_hit(checkpoint, tmp_path, architecture, format_):
+    folder, cache = checkpoint(architecture, format_), tmp_path / "tactics.json"
+    command = ["tune", folder, "-o", cache, "--device", "host", "--m", "8", "--effort", "quick"]
+    subprocess.run([sys.executable, "-m", "gemmsmith", *command], check=True)
+    engine = Engine(folder, {"cache": str(cache)}, **FEW_TOKENS)
+    assert engine.report.tactics == f"Tactics from {cache}"
+    assert misses_of(engine) == 0
+
+
 def test_on_a_gpu_that_we_have_not_measured_only_tuned_16_bit_layers_are_taken(checkpoint, monkeypatch):
     monkeypatch.setattr("gemmsmith.vllm._survey.Survey._check_engine", lambda self: None)  # the CPU stands in for it
     folder, unforced = checkpoint("qwen3", "ct_int4"), {"force": False}

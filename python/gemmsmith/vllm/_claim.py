@@ -8,7 +8,7 @@ from torch import nn
 
 from gemmsmith import Runner
 from gemmsmith.torch._problems import problem_of
-from gemmsmith.vllm._parameters import own_parameters
+from gemmsmith.vllm._parameters import empty_copied_scales, own_parameters
 from gemmsmith.vllm._report import Left
 
 REFUSALS = (Left, ValueError, NotImplementedError)
@@ -88,4 +88,5 @@ class Claim(ABC):
             raise ValueError(f"the new weights of {self.name} are for {module.problem}, but it runs {self.problem}")
         self.problem = module.problem
         self.adopt(module)
+        empty_copied_scales(self.layer, module.operands())
         self.is_processed = True

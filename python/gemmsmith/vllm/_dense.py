@@ -15,7 +15,7 @@ from gemmsmith.torch._checkpoint import Stored
 from gemmsmith.torch._operators import linear, linear_fp8
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of, with_fields
 from gemmsmith.vllm._claim import Claim, Demand
-from gemmsmith.vllm._gating import Gating, activations_of
+from gemmsmith.vllm._gating import Gating
 from gemmsmith.vllm._matrices import read_matrix
 from gemmsmith.vllm._parameters import hold, hold_weights
 
@@ -63,9 +63,9 @@ class SixteenBitHeadMethod(DenseMethod, UnquantizedEmbeddingMethod):
 
 
 class DenseClaim(Claim):
-    def __init__(self, name: str, layer: Any, parent: nn.Module, max_m: int, gating: Gating | None) -> None:
+    def __init__(self, name: str, layer: Any, max_m: int, gating: Gating | None, vllm_quantizer: bool) -> None:
         super().__init__(name, layer, max_m)
-        self.parent, self.gating = parent, gating
+        self.gating, self.uses_vllm_quantizer = gating, vllm_quantizer
         self.fusion = {} if gating is None else gating.epilogue
         self.is_head = isinstance(layer, VocabParallelEmbedding)
         self.dtype: torch.dtype = layer.params_dtype
@@ -129,9 +129,8 @@ class DenseClaim(Claim):
                 delattr(layer, attribute)
 
     def _quantizer(self, activations: str) -> Any:
-        """vLLM's own, where its compiler can fuse that into a norm or an activation. Alone, ours is faster."""
-        follows_product = isinstance(self.layer, RowParallelLinear) and not any(activations_of(self.parent))
-        if activations not in _QUANT_KEYS or follows_product:
+        """vLLM's own, which its compiler can fuse into a norm or an activation. Ours lets the product start early."""
+        if not self.uses_vllm_quantizer or activations not in _QUANT_KEYS:
             return None
         if activations == "fp8_row":
             return QuantFP8(static=False, group_shape=quant_utils.GroupShape.PER_TOKEN)

@@ -124,9 +124,6 @@ class ExpertsClaim(Claim):
             if biases[0] is None or biases[1] is None:
                 raise Left("it has a bias that vLLM did not load")
             w1, w2 = replace(w1, bias=biases[0].data), replace(w2, bias=biases[1].data)
-        # A row that is one group long was read as having no groups.
-        if w1.group_size != w2.group_size:
-            w1, w2 = (replace(w, group_size=w.k) if w.group_size == -1 else w for w in (w1, w2))
         if self.options.get("gate_order") == "interleaved" and w1.factors is not None and w1.factors.diff().any():
             raise Left("its interleaved gate has a scale of its own")
         if self.drops_padding:

@@ -92,7 +92,7 @@ def _feeds_only(mlp: nn.Module, product: Any, activation_name: str, tokens: int)
     return calls == [result] and isinstance(out, torch.Tensor)
 
 
-def activations_of(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+def _activations_of(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """Its children that are vLLM's gated activations. The Transformers backend wraps each in one more module."""
     for name, child in module.named_children():
         if type(child).__name__ == "ActAndMulQuant":
@@ -103,7 +103,7 @@ def activations_of(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 
 def gating_of(layer: nn.Module, parent: nn.Module) -> Gating | None:
     """How `layer` can take over its parent's activation, if all that it computes goes there."""
-    activations = list(activations_of(parent))
+    activations = list(_activations_of(parent))
     if (
         not isinstance(layer, ColumnParallelLinear)
         or layer.gather_output

@@ -69,7 +69,7 @@ def _with_takeover(loader: Any, load_format: str) -> type:
         takeover: Takeover | None = None
 
         def load_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
-            self.takeover = takeover = Takeover(vllm_config)
+            self.takeover = takeover = Takeover(vllm_config, model_config.model)
             if load_format in _REPACKED_FORMATS:
                 self.takeover = None
             try:

@@ -10,10 +10,10 @@ from gemmsmith._formats import ceil_div
 from gemmsmith.torch._checkpoint import Stored
 from gemmsmith.vllm._report import Left
 
-# Activations stay in 16 bits or get scales from their own values, and the rest is vLLM's bookkeeping.
+# Activations stay in 16 bits or get scales from their own values, and the rest is no part of the product.
 _UNUSED = (
     *("bias", "input_scale", "input_global_scale", "weight_shape", "w_zp", "workspace"),
-    *("g_idx", "weight_g_idx", "g_idx_sort_indices"),
+    *("g_idx", "weight_g_idx", "g_idx_sort_indices", "e_score_correction_bias"),
 )
 _EIGHTS = 0x88888888 - 2**32  # an int32 of symmetric zero points
 
@@ -91,8 +91,10 @@ def _fp4(tensors: Tensors) -> Stored:
     return Stored("nvfp4", n, k, codes, tensors.take("weight_scale", (n, k // 16)), factors=factors)
 
 
-def _group_size(k: int, groups: int) -> int:
-    return -1 if groups == 1 else k // groups
+def _group_size(tensors: Tensors, groups: int) -> int:
+    """A rank's share of a row may be one group long, which is not the problem that has a scale for each row."""
+    holder = tensors.method if hasattr(tensors.method, "group_size") else tensors.method.quant_config
+    return -1 if holder.group_size in (None, -1) and groups == 1 else tensors.k // groups
 
 
 def _int4(tensors: Tensors, source: str, names: tuple[str, str, str], has_zeros: bool) -> Stored:
@@ -109,7 +111,7 @@ def _int4(tensors: Tensors, source: str, names: tuple[str, str, str], has_zeros:
     tensors.unread.pop(names[2], None)
     if zeros is None and is_transposed:  # these layouts always have them
         zeros = codes.new_full((*tensors.experts, *shapes[2]), _EIGHTS)
-    return Stored("int4", n, k, codes, scales, zeros, source=source, group_size=_group_size(k, groups))
+    return Stored("int4", n, k, codes, scales, zeros, source=source, group_size=_group_size(tensors, groups))
 
 
 def _check_int4(bits: int, is_act_order: bool = False) -> None:
@@ -153,7 +155,7 @@ def _int4_in_bytes(tensors: Tensors) -> Stored:
         pairs = tensors.take("qzeros", (n // 2, groups), dtype=torch.uint8)
         zeros = torch.stack([pairs & 15, pairs >> 4], -2).flatten(-3, -2)
     tensors.unread.pop("qzeros", None)
-    return Stored("int4", n, k, codes, scales, zeros, group_size=_group_size(k, groups))
+    return Stored("int4", n, k, codes, scales, zeros, group_size=_group_size(tensors, groups))
 
 
 def _modelopt(tensors: Tensors) -> Stored:

@@ -10,9 +10,7 @@ from types import ModuleType
 
 from torch import nn
 
-_WEIGHTS = re.compile(
-    r"q?weight|weight_(packed|scale.*|global_scale|zero_point)|scales|qzeros|input_scale|w13_.*|w2_.*"
-)
+_WEIGHTS = re.compile(r"q?weight|weight_(packed|scale.*|global_scale|zero_point)|scales|qzeros|w13_.*|w2_.*")
 _KERNELS = ("kernel", "fp8_linear", "moe_kernel")
 _PLAIN_LAYERS = (".layers.linear", ".layers.vocab_parallel_embedding", ".fused_moe.routed_experts")
 # These run before we take a layer, or once it has the checkpoint's tensors again.
@@ -68,6 +66,8 @@ def opened_layers(model: nn.Module) -> set[str]:
 
 def opens_itself(layer: nn.Module) -> bool:
     """Whether a subclass of a layer uses its own tensors, as some do for a kernel of their own."""
+    if type(layer).__name__ == "DeepSeekV2FusedQkvAProjLinear":  # it does only if they are BF16
+        return False
     subclasses = (base for base in type(layer).__mro__ if not base.__module__.endswith(_PLAIN_LAYERS))
     functions = (f for base in subclasses for f in vars(base).values() if inspect.isfunction(f))
     names = (name for f in functions if not _SETUP.fullmatch(f.__name__) for name in f.__code__.co_names)

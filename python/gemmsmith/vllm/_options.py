@@ -16,6 +16,7 @@ class Options:
     tune_seconds: float
     leave: tuple[str, ...] = ()
     fuse: bool = True
+    vllm_quantizer: bool = False
     force: bool = False
     strict: bool = False
 

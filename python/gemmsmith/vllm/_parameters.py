@@ -8,6 +8,8 @@ CUDA graphs hold the operands' addresses, and vLLM reloads in one of two ways:
   into that, and has us process the layer. So those that were packed need room, which they find in the packed weights.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +20,11 @@ _ALIGNMENT = 16
 
 def _storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage().data_ptr())
+
+
+def _empty(parameter: nn.Parameter) -> None:
+    """It keeps its memory, and its place there."""
+    parameter.data = parameter.data.view(-1)[:0]
 
 
 def own_parameters(layer: nn.Module) -> dict[str, nn.Parameter]:
@@ -52,7 +59,7 @@ def hold_weights(layer: nn.Module, role: str, weights: Tensor, source: Stored) -
     ]
     if name in parameters:  # a direct reload: they have their room
         for parameter in emptied:
-            parameter.data = parameter.data.view(-1)[:0]
+            _empty(parameter)
         return hold(layer, role, weights)
 
     sizes = [-(-parameter.nbytes // _ALIGNMENT) * _ALIGNMENT for parameter in emptied]
@@ -64,3 +71,11 @@ def hold_weights(layer: nn.Module, role: str, weights: Tensor, source: Stored) -
         parameter.data = room[start : start + size].view(parameter.dtype)[:0]
         start += size
     return hold(layer, role, room[: len(weights)])
+
+
+def empty_copied_scales(layer: nn.Module, operands: Iterable[Tensor | None]) -> None:
+    """Our kernels read a copy of some scales. A write to the original then fails, instead of going unnoticed."""
+    in_use = {_storage(operand) for operand in operands if operand is not None}
+    for name, parameter in own_parameters(layer).items():
+        if "weight" in name and "scale" in name and _storage(parameter) not in in_use:
+            _empty(parameter)

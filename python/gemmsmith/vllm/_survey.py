@@ -92,14 +92,13 @@ class Survey:
         self._check_backend("linear_backend")
         if isinstance(layer, VocabParallelEmbedding):
             drafts = config.speculative_config.num_speculative_tokens if config.speculative_config else 0
-            return DenseClaim(
-                name, layer, parent, min(max_m, config.scheduler_config.max_num_seqs * (1 + drafts)), None
-            )
-        if getattr(config.compilation_config.pass_config, "fuse_gemm_comms", False) and layer.tp_size > 1:
+            max_m = min(max_m, config.scheduler_config.max_num_seqs * (1 + drafts))
+        elif getattr(config.compilation_config.pass_config, "fuse_gemm_comms", False) and layer.tp_size > 1:
             raise Left("fuse_gemm_comms overlaps vLLM's own products with communication")
         # LoRA adds its term before the activation.
         may_fuse = may_fuse and self.options.fuse and config.lora_config is None
-        return DenseClaim(name, layer, parent, max_m, gating_of(layer, parent) if may_fuse else None)
+        gating = gating_of(layer, parent) if may_fuse else None
+        return DenseClaim(name, layer, max_m, gating, self.options.vllm_quantizer)
 
     def _claim_experts(self, name: str, layer: Any, runner: nn.Module) -> Claim:
         config, parallel = self.config, layer.moe_config.moe_parallel_config

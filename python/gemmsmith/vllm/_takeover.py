@@ -27,8 +27,8 @@ def _demands_of(claims: list[Claim]) -> list[Demand]:
 
 
 class Takeover:
-    def __init__(self, config: Any) -> None:
-        self.config = config
+    def __init__(self, config: Any, model_name: str) -> None:
+        self.config, self.model_name = config, model_name
         extra = config.additional_config if isinstance(config.additional_config, dict) else {}
         self.options = read_options(extra.get("gemmsmith", {}))
         self.report = Report()
@@ -81,11 +81,11 @@ class Takeover:
         for demand in _demands_of(taken):
             for m in tuning.bucket_ends(demand.max_m):
                 prepare(demand.problem, self.device, m)
-        if taken:
-            # vLLM's cache of compiled graphs is keyed by additional_config, but knows nothing of plugins.
-            layers = repr([(claim.name, claim.problem) for claim in taken])
-            digest = hashlib.sha256(f"{__version__} {layers}".encode()).hexdigest()
-            self.config.additional_config[f"gemmsmith:{type(model).__name__}"] = digest
+        # vLLM's cache of compiled graphs is keyed by additional_config, but knows nothing of plugins.
+        if isinstance(self.config.additional_config, dict):
+            layers = repr([__version__, *((claim.name, claim.problem) for claim in taken)])
+            key = f"gemmsmith:{self.model_name}:{type(model).__name__}"
+            self.config.additional_config[key] = hashlib.sha256(layers.encode()).hexdigest()
         reports[model] = self.report
         if get_tensor_model_parallel_rank() == 0:
             logger.info("%s", self.report)
