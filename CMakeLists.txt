@@ -147,7 +147,7 @@ if(GEMMSMITH_BUILD_EXAMPLES)
     target_link_libraries(example_${name} PRIVATE gemmsmith::gemmsmith gemmsmith_cuda_headers Threads::Threads
                                                   nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS} m)
   endforeach()
-  foreach(name host_overhead permute_bandwidth)
+  foreach(name host_overhead lossless permute_bandwidth)
     add_executable(benchmark_${name} EXCLUDE_FROM_ALL benchmarks/${name}.cpp)
     target_include_directories(benchmark_${name} PRIVATE examples)
     target_link_libraries(benchmark_${name} PRIVATE gemmsmith::gemmsmith gemmsmith_cuda_headers ${CMAKE_DL_LIBS})

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "platform.h"
+#include "replay_time.h"
 
 namespace {
 
@@ -38,20 +39,6 @@ constexpr std::array<Shape, 10> kShapes = {{
     {2048, 256, 100, gm::Format::bf16},
     {1024, 64, 1000, gm::Format::bf16},
 }};
-
-double time_us(const Platform& platform, const std::function<void()>& replay) {
-  std::array<CUevent, 2> marks = {};
-  for (CUevent& mark : marks) {
-    DRIVER(cuEventCreate, &mark, CU_EVENT_DEFAULT);
-    replay();  // the first is a warm-up
-    DRIVER(cuEventRecord, mark, platform.stream());
-  }
-  DRIVER(cuStreamSynchronize, platform.stream());
-  float milliseconds = 0;
-  DRIVER(cuEventElapsedTime, &milliseconds, marks[0], marks[1]);
-  for (CUevent mark : marks) DRIVER(cuEventDestroy, mark);
-  return milliseconds * 1000.0;
-}
 
 gm::PermutePooled shuffle_of(const Shape& shape) {
   gm::PermutePooled problem = {.format = shape.format, .max_m = shape.m};

@@ -16,6 +16,8 @@ enum class GateOrder : int32_t { kFirst, kLast, kInterleaved };
 constexpr uint32_t kFlagBadScale = 1;
 constexpr uint32_t kFlagScaleRange = 2;
 constexpr uint32_t kFlagBadIndex = 4;
+constexpr uint32_t kFlagNotFinite = 8;
+constexpr uint32_t kFlagWeightRange = 16;
 
 // How one value is coded.
 enum class Element { kBf16, kFp16, kFp32, kE4m3, kE2m1, kUint4 };

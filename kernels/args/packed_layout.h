@@ -1,10 +1,13 @@
-// The packed layout of 4-bit weights. Users store it, so a change needs a new version beside this one.
+// The packed layout of weights. Users store it, so a change needs a new version beside this one.
 //
 // A matrix is [row tile][K block] blocks of 64 rows x 64 K, zero-padded; MXFP4 adds an FP32 factor per row after them.
 // A block is 2048 bytes of codes, then its scales. Thread t of a warpgroup owns bytes 16t to 16t + 15: four words, one
 // per step of 16 along K, each holding the four pairs of its tensor-core fragment. Pair i of step s is
 //   row 16 * (t / 32) + t % 32 / 4 + 8 * (i % 2),  k = 16 * s + 8 * (i / 2) + 2 * (t % 4) and the next.
 // The two rows of a thread are "row pair" t / 4, and scales are stored by row pair. formats/ has the bits.
+//
+// Lossless BF16 has the same blocks and threads, and a version of its own. After its blocks come the slots of spilled
+// strips, and then a directory that only packing reads. formats/lossless.h has the rest.
 #pragma once
 
 #include "kernels/args/formats.h"
@@ -14,7 +17,14 @@ namespace gs {
 constexpr int kPackedLayoutVersion = 1;
 constexpr int kPackedRows = 64;
 constexpr int kPackedK = 64;
+constexpr int kPackedSteps = 4;
+constexpr int kPackedStrips = 4;  // of 16 rows, one for each warp
 constexpr int kPackedCodeBytes = 2048;
+
+constexpr int kLosslessLayoutVersion = 1;
+constexpr int kLosslessBlockBytes = 6272;
+constexpr int kSpillBytes = 512;
+constexpr int kStripsPerSpill = 20;  // about the most slots that leave a weight under 12.5 bits
 
 // The order in which tiles see weight rows. Gated, every 16 "tile rows" are 8 channels' first rows in memory and then
 // their second rows, so that a thread holds a gate beside its up. Ungated, tile rows are the rows.
@@ -62,6 +72,7 @@ struct PackedFormat {
   }
 
   GS_PORTABLE constexpr int block_bytes() const {
+    if (format == Format::kBf16) return kLosslessBlockBytes;
     if (format == Format::kInt4) return kPackedCodeBytes + int4_groups * (has_zero_points != 0 ? 192 : 128);
     return kPackedCodeBytes + (format == Format::kNvfp4 ? 256 : 128);
   }
@@ -80,8 +91,17 @@ struct PackedLayout {
   }
   GS_PORTABLE constexpr int64_t row_factors_offset() const { return block_offset(row_tiles(), 0); }
 
+  GS_PORTABLE constexpr int64_t blocks() const { return row_tiles() * k_blocks(); }
+  GS_PORTABLE constexpr int64_t spills_offset() const { return row_factors_offset(); }
+  GS_PORTABLE constexpr int64_t spill_slots() const {
+    const int64_t share = blocks() * kPackedStrips / kStripsPerSpill;
+    return share > kPackedStrips || blocks() == 0 ? share : kPackedStrips;
+  }
+  GS_PORTABLE constexpr int64_t directory_offset() const { return spills_offset() + spill_slots() * kSpillBytes; }
+
   // Also the stride between the matrices of a batch.
   GS_PORTABLE constexpr int64_t bytes() const {
+    if (format.format == Format::kBf16) return (directory_offset() + 4 * (blocks() + 1) + 255) / 256 * 256;
     const int64_t factors = format.format == Format::kMxfp4 ? row_tiles() * kPackedRows * 4 : 0;
     return (row_factors_offset() + factors + 255) / 256 * 256;
   }

@@ -4,8 +4,12 @@
 #ifdef __CUDACC__
 #define GS_DEVICE __device__ __forceinline__
 #define GS_PORTABLE GS_DEVICE
+#define GS_UNROLLED _Pragma("unroll")
+#define GS_ROLLED _Pragma("unroll 1")
 #else
 #define GS_PORTABLE inline
+#define GS_UNROLLED
+#define GS_ROLLED
 #endif
 
 #ifdef __CUDACC_RTC__

@@ -52,6 +52,15 @@ GS_PORTABLE constexpr const ProductTraits* find_product(Format weights, Format a
   return nullptr;
 }
 
+// Weights that are always decoded are packed by default. BF16 is packed on request, in 12 bits and losslessly.
+GS_PORTABLE constexpr bool is_lossless(Format weights, Layout layout) {
+  return weights == Format::kBf16 && layout == Layout::kPacked;
+}
+
+GS_PORTABLE constexpr MainLoop main_loop_of(const ProductTraits& product, Layout layout) {
+  return is_lossless(product.weights, layout) ? MainLoop::kDecoded : product.main_loop;
+}
+
 // The epilogue applies scales by row, so one kernel serves them and a scale for the whole tensor.
 GS_PORTABLE constexpr Format kernel_format(Format format) { return format == Format::kFp8Row ? Format::kFp8 : format; }
 

@@ -10,7 +10,7 @@ namespace gs {
 struct PackedWeights {
   const uint8_t* data;
   int64_t batch_stride;
-  int64_t row_factors_offset;
+  int64_t row_factors_offset;  // or of the spills
   PackedFormat format;
   int32_t block_bytes;
   int32_t row_tiles;

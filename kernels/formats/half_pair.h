@@ -18,6 +18,16 @@ GS_PORTABLE uint32_t mask_and_set(uint32_t word, uint32_t mask, uint32_t extra) 
 #endif
 }
 
+// (a & mask) | (b & ~mask), likewise in one instruction.
+GS_PORTABLE uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) {
+#ifdef __CUDACC__
+  asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(a) : "r"(b), "r"(mask));
+  return a;
+#else
+  return (a & mask) | (b & ~mask);
+#endif
+}
+
 GS_PORTABLE float pair_half(Format type, uint32_t pair, int half) {
   return half_to_float(type, static_cast<uint16_t>(pair >> (16 * half)));
 }

@@ -1,7 +1,8 @@
-// Writes and reads the packed layout in any 4-bit format.
+// Writes the packed layout in any 4-bit format, and reads it in those and in lossless BF16.
 #pragma once
 
 #include "kernels/formats/int4.h"
+#include "kernels/formats/lossless.h"
 #include "kernels/formats/mxfp4.h"
 #include "kernels/formats/nvfp4.h"
 
@@ -23,6 +24,12 @@ template <>
 struct PackedCodec<Format::kMxfp4> : Mxfp4 {};
 template <>
 struct PackedCodec<Format::kInt4> : Int4 {};
+template <>
+struct PackedCodec<Format::kBf16> : Lossless {};
+
+GS_PORTABLE Spills spills_of(const PackedLayout& layout, const uint8_t* matrix) {
+  return {matrix, layout.spills_offset(), layout.bytes()};
+}
 
 // The tile row, within its row tile, of a row pair's first (0) or second (1) row.
 GS_PORTABLE constexpr int row_in_tile(int row_pair, int row) { return row_pair / 8 * 16 + row_pair % 8 + 8 * row; }
@@ -60,17 +67,24 @@ GS_PORTABLE float packed_weight(const PackedLayout& layout, const uint8_t* matri
   const auto in_block = static_cast<int>(k & 63);
   const int row_pair = in_tile / 16 * 8 + in_tile % 8;
   const int step = in_block / 16;
-  const uint32_t word = reinterpret_cast<const uint32_t*>(block)[16 * row_pair + in_block % 8 / 2 * 4 + step];
-  return with_packed_format(layout.format.format, [&](auto codec) {
-    const auto scales = codec.load_scales(layout.format, block, row_pair);
-    uint32_t pairs[4] = {};
-    for (int known = 0; known < 4; ++known) {  // a constant step keeps the scales in registers
-      if (known == step) codec.decode(layout.format.type, word, known, scales, pairs);
-    }
+  const int thread = 4 * row_pair + in_block % 8 / 2;
+  const auto own_value = [&](const uint32_t(&pairs)[4]) {
     const bool second_row = (in_tile & 8) != 0;
     const uint32_t pair = (in_block & 8) != 0 ? (second_row ? pairs[3] : pairs[2]) : (second_row ? pairs[1] : pairs[0]);
-    return pair_half(layout.format.type, pair, in_block % 2) *
-           codec.row_factor(matrix, layout.row_factors_offset(), tile_row);
+    return pair_half(layout.format.type, pair, in_block % 2);
+  };
+  uint32_t pairs[1][4] = {};
+  if (layout.format.format == Format::kBf16) {
+    Lossless::read(block, thread, step, spills_of(layout, matrix), pairs);
+    return own_value(pairs[0]);
+  }
+  const uint32_t word = reinterpret_cast<const uint32_t*>(block)[kPackedSteps * thread + step];
+  return with_packed_format(layout.format.format, [&](auto codec) {
+    const auto scales = codec.load_scales(layout.format, block, row_pair);
+    for (int known = 0; known < 4; ++known) {  // a constant step keeps the scales in registers
+      if (known == step) codec.decode(layout.format.type, word, known, scales, pairs[0]);
+    }
+    return own_value(pairs[0]) * codec.row_factor(matrix, layout.row_factors_offset(), tile_row);
   });
 }
 

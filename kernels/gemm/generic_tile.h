@@ -125,7 +125,7 @@ GS_DEVICE GenericOutput generic_tile_product(const GenericTile& tile, int64_t x_
   const int64_t weight_row = channel < rows.channels ? rows.row_of(channel, half) : -1;
 
   generic_detail::Sums sums = {};
-  if (is_16_bit(tile.x.format) && tile.weights.format == tile.x.format) {
+  if (is_16_bit(tile.x.format) && tile.weights.format == tile.x.format && tile.weights.layout == Layout::kPlain) {
     generic_detail::sum_halves(tile, x_row, weight_row, sums);
   } else {
     generic_detail::sum_any_format(tile, x_row, weight_row, sums);

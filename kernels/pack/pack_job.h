@@ -4,6 +4,7 @@
 #include "kernels/args/gemm_operands.h"
 #include "kernels/formats/packed.h"
 #include "kernels/formats/scale_layout.h"
+#include "kernels/pack/report.h"
 
 namespace gs {
 
@@ -133,14 +134,6 @@ struct PackJob {
     factors[8] = source.second_row < 0 ? 0 : Mxfp4::factor_for(static_cast<uint8_t>(source.second_largest));
   }
 
-  GS_PORTABLE void report(uint32_t flags) const {
-#ifdef __CUDACC__
-    atomicOr(status, flags);
-#else
-    __atomic_fetch_or(status, flags, __ATOMIC_RELAXED);
-#endif
-  }
-
   GS_PORTABLE void operator()(int64_t index) const {
     const auto row_pair = static_cast<int>(index % kRowPairs);
     const int64_t run = index / kRowPairs % runs();
@@ -166,7 +159,7 @@ struct PackJob {
       const int64_t factor_bytes = layout.format.format == Format::kMxfp4 ? layout.row_tiles() * kPackedRows * 4 : 0;
       for (int64_t at = layout.row_factors_offset() + factor_bytes; at < layout.bytes(); ++at) matrix[at] = 0;
     }
-    if (flags != 0) report(flags);
+    if (flags != 0) report_flags(status, flags);
   }
 };
 

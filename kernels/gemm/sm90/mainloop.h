@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/gemm/sm90/mainloop_16bit.h"
-#include "kernels/gemm/sm90/mainloop_4bit.h"
 #include "kernels/gemm/sm90/mainloop_fp8.h"
+#include "kernels/gemm/sm90/mainloop_packed.h"
 #include "kernels/gemm/tile/block_scales.h"
 
 namespace gs {
@@ -16,7 +16,7 @@ GS_DEVICE void mainloop_for_format(const Sm90Args& args, const Consumer& consume
 #pragma unroll
   for (auto& block : acc) ptx::fence_operands(block);
   if constexpr (Tile::kMainLoop == MainLoop::kDecoded) {
-    mainloop_4bit<kWeights, kColumns>(args, consumer, reader, stages, acc);
+    mainloop_packed<kWeights, kColumns>(args, consumer, item, reader, stages, acc);
   } else if constexpr (Tile::kHasBlockScales && Tile::kWeightsOnA) {
     MainloopFp8<ScalesWithTokensOnB, kColumns>(args, consumer).run(reader, stages, acc);
   } else if constexpr (Tile::kHasBlockScales) {

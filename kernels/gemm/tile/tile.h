@@ -21,7 +21,8 @@ constexpr TileShape configured_shape() {
   [[maybe_unused]] constexpr Format kAuto = default_product(Format::GS_WEIGHTS)->activations;
   [[maybe_unused]] constexpr Format kBf16 = Format::kBf16;
   [[maybe_unused]] constexpr Format kFp16 = Format::kFp16;
-  constexpr MainLoop kMainLoop = find_product(Format::GS_WEIGHTS, GS_ACTIVATIONS)->main_loop;
+  constexpr MainLoop kMainLoop =
+      main_loop_of(*find_product(Format::GS_WEIGHTS, GS_ACTIVATIONS), GS_LOSSLESS ? Layout::kPacked : Layout::kPlain);
   return {Format::GS_WEIGHTS,
           GS_ACTIVATIONS,
           kMainLoop,

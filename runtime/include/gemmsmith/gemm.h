@@ -16,7 +16,7 @@ extern "C" {
 typedef enum gemmsmith_layout {
   GEMMSMITH_LAYOUT_DEFAULT = 0, /* packed for 4-bit weights, otherwise plain */
   GEMMSMITH_LAYOUT_PLAIN = 1,   /* row-major, as checkpoints store it; 4-bit codes low nibble first */
-  GEMMSMITH_LAYOUT_PACKED = 2   /* written by gemmsmith_pack */
+  GEMMSMITH_LAYOUT_PACKED = 2   /* written by gemmsmith_pack: 4-bit weights, or BF16 in 12 bits with nothing lost */
 } gemmsmith_layout;
 
 typedef enum gemmsmith_bias {
@@ -121,7 +121,7 @@ GEMMSMITH_API gemmsmith_status gemmsmith_gemm_prepare(gemmsmith_runner* runner, 
 GEMMSMITH_API gemmsmith_status gemmsmith_gemm_run(const gemmsmith_op* op, const gemmsmith_gemm_args* args,
                                                   void* workspace, size_t workspace_bytes, gemmsmith_stream stream);
 
-/* How a checkpoint stores 4-bit weights. All but the first are INT4, with G the group size. */
+/* How a checkpoint stores its weights. All but the first are INT4, with G the group size. */
 typedef enum gemmsmith_pack_source {
   GEMMSMITH_PACK_PLAIN = 0, /* as gemmsmith_gemm_args has plain weights: ModelOpt, gpt-oss, compressed-tensors NVFP4 */
   /* weight_packed int32[N][K/8], weight_scale [N][K/G], weight_zero_point int32[ceil(N/8)][K/G] */
@@ -135,7 +135,7 @@ typedef enum gemmsmith_pack_source {
 
 typedef struct gemmsmith_pack_args {
   size_t struct_size;
-  const void* codes;
+  const void* codes; /* or BF16 weights, which need no other array */
   const void* scales;
   /* INT4. A problem without zero points may still pass a checkpoint's, and packing checks that each is 8. */
   const void* zeros;
@@ -147,20 +147,35 @@ typedef struct gemmsmith_pack_args {
   int64_t scale_stride;
   int64_t code_batch_stride;
   /* Null: packing waits, and returns an error for weights that it cannot take exactly. Otherwise it only launches,
-   * and sets gemmsmith_device_flag bits in this word on the device. */
+   * and sets gemmsmith_device_flag bits in this word on the device. A BF16 matrix that is refused leaves the one that
+   * `packed` held as it was. */
   uint32_t* status;
 } gemmsmith_pack_args;
+
+typedef struct gemmsmith_unpack_args {
+  size_t struct_size;
+  void* weights; /* receives plain BF16 */
+  int64_t weight_stride;
+  int64_t weight_batch_stride;
+} gemmsmith_unpack_args;
 
 /* Packed weights may be stored, and used on any device while this number is the same. The problem must have the same
  * n, k, weights, group_size, zero_points and gate_order, be gated in both or in neither, and have FP16 activations in
  * both or in neither. */
 GEMMSMITH_API int gemmsmith_packed_layout_version(void);
 
+/* The same for packed BF16 weights. */
+GEMMSMITH_API int gemmsmith_lossless_layout_version(void);
+
 GEMMSMITH_API gemmsmith_status gemmsmith_packed_bytes(const gemmsmith_op* op, size_t* bytes);
 
 /* `packed` is aligned to 16 bytes. The source is not needed afterwards. */
 GEMMSMITH_API gemmsmith_status gemmsmith_pack(const gemmsmith_op* op, const gemmsmith_pack_args* args, void* packed,
                                               gemmsmith_stream stream);
+
+/* Gives back every bit of the BF16 weights that were packed. It only launches. */
+GEMMSMITH_API gemmsmith_status gemmsmith_unpack(const gemmsmith_op* op, const void* packed,
+                                                const gemmsmith_unpack_args* args, gemmsmith_stream stream);
 
 #ifdef __cplusplus
 }

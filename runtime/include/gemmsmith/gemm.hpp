@@ -95,6 +95,16 @@ struct PackArgs {
   }
 };
 
+struct UnpackArgs {
+  void* weights = nullptr;
+  int64_t weight_stride = 0;
+  int64_t weight_batch_stride = 0;
+
+  gemmsmith_unpack_args to_c() const {
+    return {sizeof(gemmsmith_unpack_args), weights, weight_stride, weight_batch_stride};
+  }
+};
+
 class GemmOp : public Op {
  public:
   using Op::Op;
@@ -113,6 +123,11 @@ class GemmOp : public Op {
   void pack(const PackArgs& args, void* packed, Stream stream = nullptr) const {
     const gemmsmith_pack_args given = args.to_c();
     detail::check(gemmsmith_pack(get(), &given, packed, stream));
+  }
+
+  void unpack(const void* packed, const UnpackArgs& args, Stream stream = nullptr) const {
+    const gemmsmith_unpack_args given = args.to_c();
+    detail::check(gemmsmith_unpack(get(), packed, &given, stream));
   }
 };
 

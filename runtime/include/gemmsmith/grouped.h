@@ -68,6 +68,11 @@ GEMMSMITH_API gemmsmith_status gemmsmith_experts_pack(const gemmsmith_op* op, ge
                                                       int64_t first, int64_t count, const gemmsmith_pack_args* args,
                                                       void* packed, gemmsmith_stream stream);
 
+/* As gemmsmith_unpack, with `first`, `count` and `packed` as above. */
+GEMMSMITH_API gemmsmith_status gemmsmith_experts_unpack(const gemmsmith_op* op, gemmsmith_expert_matrix matrix,
+                                                        int64_t first, int64_t count, const void* packed,
+                                                        const gemmsmith_unpack_args* args, gemmsmith_stream stream);
+
 #ifdef __cplusplus
 }
 #endif

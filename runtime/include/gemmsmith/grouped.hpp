@@ -33,6 +33,13 @@ class ExpertsOp : public Op {
     detail::check(gemmsmith_experts_pack(get(), static_cast<gemmsmith_expert_matrix>(matrix), experts.first,
                                          experts.count, &given, packed, stream));
   }
+
+  void unpack(ExpertMatrix matrix, const void* packed, const UnpackArgs& args, ExpertRange experts = {},
+              Stream stream = nullptr) const {
+    const gemmsmith_unpack_args given = args.to_c();
+    detail::check(gemmsmith_experts_unpack(get(), static_cast<gemmsmith_expert_matrix>(matrix), experts.first,
+                                           experts.count, packed, &given, stream));
+  }
 };
 
 struct GroupedArgs {

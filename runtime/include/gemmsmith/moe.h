@@ -33,7 +33,7 @@ typedef struct gemmsmith_moe_problem {
   int64_t hidden;
   int64_t intermediate;
   int64_t max_m;                /* tokens */
-  gemmsmith_format weights;     /* default BF16; 4-bit weights are packed with gemmsmith_experts_pack */
+  gemmsmith_format weights;     /* default BF16; packed weights come from gemmsmith_experts_pack */
   gemmsmith_format activations; /* of x and out: BF16 or FP16; default FP16 for FP16 weights, else BF16 */
 
   /* As in gemmsmith_gemm_problem, except where a comment says otherwise. */
@@ -56,6 +56,8 @@ typedef struct gemmsmith_moe_problem {
   int64_t top_groups;            /* DeepSeek-V3: those that a token may use; default all */
   float routed_scale;            /* multiplies the router's weights; default 1 */
   int32_t weight_on_input;       /* nonzero, with top_k 1: the weight scales x instead of the result, as in Llama 4 */
+  gemmsmith_layout layout;       /* BF16 weights may be packed, and 4-bit weights always are */
+  int32_t reserved;
 } gemmsmith_moe_problem;
 
 /* Pointers are to the runner's device. Weights are dense, one expert after another. N1 is twice `intermediate` when the

@@ -102,6 +102,7 @@ struct Moe {
   float routed_scale = 1;
   bool weight_on_input = false;
   int64_t max_m = 0;
+  Layout layout = Layout::automatic;
 
   gemmsmith_moe_problem to_c() const {
     // In C that value is the default, SwiGLU.
@@ -133,7 +134,9 @@ struct Moe {
             expert_groups,
             top_groups,
             routed_scale,
-            weight_on_input ? 1 : 0};
+            weight_on_input ? 1 : 0,
+            static_cast<gemmsmith_layout>(layout),
+            0};
   }
 
   gemmsmith_status prepare(gemmsmith_runner* runner, gemmsmith_op** op) const {

@@ -48,9 +48,11 @@ typedef enum gemmsmith_scale_layout {
 
 /* Bits that kernels set in a caller's status word, for faults that only they can see. They never clear one. */
 typedef enum gemmsmith_device_flag {
-  GEMMSMITH_FLAG_BAD_SCALE = 1,   /* a block scale is NaN, infinite or, for NVFP4, negative */
-  GEMMSMITH_FLAG_SCALE_RANGE = 2, /* one row's MXFP4 scales span more than the activations' format can hold */
-  GEMMSMITH_FLAG_BAD_INDEX = 4    /* an expert id or a row index is out of range */
+  GEMMSMITH_FLAG_BAD_SCALE = 1,    /* a block scale is NaN, infinite or, for NVFP4, negative */
+  GEMMSMITH_FLAG_SCALE_RANGE = 2,  /* one row's MXFP4 scales span more than the activations' format can hold */
+  GEMMSMITH_FLAG_BAD_INDEX = 4,    /* an expert id or a row index is out of range */
+  GEMMSMITH_FLAG_NOT_FINITE = 8,   /* a BF16 weight to be packed is NaN or infinite */
+  GEMMSMITH_FLAG_WEIGHT_RANGE = 16 /* BF16 weights span more exponents, in more places, than packing has room for */
 } gemmsmith_device_flag;
 
 typedef struct gemmsmith_runner gemmsmith_runner;

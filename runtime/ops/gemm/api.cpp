@@ -52,6 +52,7 @@ gemmsmith_status gemmsmith_gemm_run(const gemmsmith_op* op, const gemmsmith_gemm
 }
 
 int gemmsmith_packed_layout_version(void) { return gs::kPackedLayoutVersion; }
+int gemmsmith_lossless_layout_version(void) { return gs::kLosslessLayoutVersion; }
 
 gemmsmith_status gemmsmith_packed_bytes(const gemmsmith_op* op, size_t* bytes) {
   return gs::guarded(
@@ -64,5 +65,13 @@ gemmsmith_status gemmsmith_pack(const gemmsmith_op* op, const gemmsmith_pack_arg
     const gs::Prepared& prepared = gs::prepared_of(op);
     gs::pack_weights(prepared.device(), prepared.device().description(), gemm_spec_in(prepared),
                      gs::read_struct(args, "args"), packed, stream);
+  });
+}
+
+gemmsmith_status gemmsmith_unpack(const gemmsmith_op* op, const void* packed, const gemmsmith_unpack_args* args,
+                                  gemmsmith_stream stream) {
+  return gs::guarded([&] {
+    const gs::Prepared& prepared = gs::prepared_of(op);
+    gs::unpack_weights(prepared.device(), gemm_spec_in(prepared), packed, gs::read_struct(args, "args"), stream);
   });
 }

@@ -130,7 +130,7 @@ class GemmFixture final : public Fixture {
     args.out_scales = output_.scales().data;
     const verify::Operand& weights = product_.weights;
     if (spec_.layout == Layout::kPacked) {
-      const std::byte* packed = pack_test_weights(verifier_, spec_, weights);
+      const std::byte* packed = pack_test_weights(verifier_, spec_, weights, request_.kind);
       for (const std::byte* copy : verifier_.copies(packed, packed_bytes(spec_), request_.copies)) {
         args.weights = copy;
         operands_.push_back(gemm_operands(spec_, args));
@@ -188,7 +188,8 @@ gemmsmith_gemm_args gemm_arguments_of(const verify::Product& product, const Gemm
   return args;
 }
 
-const std::byte* pack_test_weights(verify::Verifier& verifier, const GemmSpec& spec, const verify::Operand& weights) {
+const std::byte* pack_test_weights(verify::Verifier& verifier, const GemmSpec& spec, const verify::Operand& weights,
+                                   FixtureKind kind) {
   gemmsmith_pack_args args = {};
   args.codes = weights.values.data;
   args.scales = weights.scales.data;
@@ -198,7 +199,8 @@ const std::byte* pack_test_weights(verify::Verifier& verifier, const GemmSpec& s
   args.scale_stride = scale_stride_argument(weights, spec.weights);
   args.status = reinterpret_cast<uint32_t*>(verifier.take(sizeof(uint32_t)));  // unread: the comparison would tell
   std::byte* packed = verifier.take(packed_bytes(spec));
-  pack_weights(verifier.device(), verifier.unlimited(), spec, args, packed, verifier.stream());
+  pack_weights(verifier.device(), verifier.unlimited(), spec, args, packed, verifier.stream(),
+               kind == FixtureKind::kExact ? Exceptions::kAlsoInvented : Exceptions::kOnlyReal);
   return packed;
 }
 

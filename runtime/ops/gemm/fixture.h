@@ -19,6 +19,7 @@ double telling_magnitude(const GemmSpec& spec);
 gemmsmith_gemm_args gemm_arguments_of(const verify::Product& product, const GemmSpec& spec);
 
 // Packs test weights from make_operand, in the verifier's memory.
-const std::byte* pack_test_weights(verify::Verifier& verifier, const GemmSpec& spec, const verify::Operand& weights);
+const std::byte* pack_test_weights(verify::Verifier& verifier, const GemmSpec& spec, const verify::Operand& weights,
+                                   FixtureKind kind);
 
 }  // namespace gs

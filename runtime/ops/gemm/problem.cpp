@@ -41,7 +41,7 @@ Work GemmProblem::work(int64_t m) const {
   const auto n = static_cast<double>(spec_.n);
   const auto k = static_cast<double>(spec_.k);
   const double tokens = batch * static_cast<double>(m);
-  const double weight_bytes = batch * n * k * bytes_per_value(spec_.weights, block_length(spec_), spec_.zero_points);
+  const double weight_bytes = batch * n * k * bytes_per_weight(spec_);
   const double token_bytes = k * bytes_per_value(spec_.activations) +
                              static_cast<double>(spec_.out_width()) * bytes_per_value(spec_.output) +
                              (spec_.bias == Bias::kElement ? n * bytes_per_value(spec_.bias_format) : 0);

@@ -55,6 +55,25 @@ const gs::GemmSpec& expert_matrix_in(const gs::Prepared& prepared, const gemmsmi
                           : gs::problem_as<gs::GroupedProblem>(prepared, "grouped or moe").spec().dense;
 }
 
+// Some of the experts in a packed buffer, as a batch of their own.
+struct ExpertRange {
+  gs::GemmSpec spec;
+  int64_t skipped_bytes = 0;
+
+  ExpertRange(const gs::GemmSpec& all, int64_t first, int64_t count) : spec(all) {
+    if (first < 0 || first >= all.batch || count < 0 || count > all.batch - first) {
+      gs::bad_input("\"first\" is {} and \"count\" is {}, but there are {} experts", first, count, all.batch);
+    }
+    skipped_bytes = gs::packed_bytes(all) / all.batch * first;
+    spec.batch = count != 0 ? count : all.batch - first;
+  }
+
+  template <class Byte>
+  Byte* start_in(Byte* packed) const {
+    return packed != nullptr ? packed + skipped_bytes : nullptr;
+  }
+};
+
 }  // namespace
 
 gemmsmith_status gemmsmith_grouped_supported(const gemmsmith_runner* runner, const gemmsmith_grouped_problem* problem) {
@@ -119,13 +138,19 @@ gemmsmith_status gemmsmith_experts_pack(const gemmsmith_op* op, gemmsmith_expert
                                         gemmsmith_stream stream) {
   return gs::guarded([&] {
     const gs::Prepared& prepared = gs::prepared_of(op);
-    gs::GemmSpec spec = expert_matrix_in(prepared, matrix);
-    if (first < 0 || first >= spec.batch || count < 0 || count > spec.batch - first) {
-      gs::bad_input("\"first\" is {} and \"count\" is {}, but there are {} experts", first, count, spec.batch);
-    }
-    const int64_t skipped_bytes = gs::packed_bytes(spec) / spec.batch * first;
-    spec.batch = count != 0 ? count : spec.batch - first;
-    gs::pack_weights(prepared.device(), prepared.device().description(), spec, gs::read_struct(args, "args"),
-                     packed != nullptr ? static_cast<std::byte*>(packed) + skipped_bytes : nullptr, stream);
+    const ExpertRange range(expert_matrix_in(prepared, matrix), first, count);
+    gs::pack_weights(prepared.device(), prepared.device().description(), range.spec, gs::read_struct(args, "args"),
+                     range.start_in(static_cast<std::byte*>(packed)), stream);
+  });
+}
+
+gemmsmith_status gemmsmith_experts_unpack(const gemmsmith_op* op, gemmsmith_expert_matrix matrix, int64_t first,
+                                          int64_t count, const void* packed, const gemmsmith_unpack_args* args,
+                                          gemmsmith_stream stream) {
+  return gs::guarded([&] {
+    const gs::Prepared& prepared = gs::prepared_of(op);
+    const ExpertRange range(expert_matrix_in(prepared, matrix), first, count);
+    gs::unpack_weights(prepared.device(), range.spec, range.start_in(static_cast<const std::byte*>(packed)),
+                       gs::read_struct(args, "args"), stream);
   });
 }

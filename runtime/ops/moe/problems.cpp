@@ -23,8 +23,7 @@ void check_grouped_m(const GroupedSpec& spec, int64_t m) {
 Work weight_work(const GroupedSpec& spec, int64_t m) {
   const GemmSpec& dense = spec.dense;
   const double values = static_cast<double>(spec.valid_n) * static_cast<double>(dense.k);
-  const double row_bytes =
-      static_cast<double>(dense.k) * bytes_per_value(dense.weights, block_length(dense), dense.zero_points);
+  const double row_bytes = static_cast<double>(dense.k) * bytes_per_weight(dense);
   return {.bytes = spec.traffic.busy_experts(m) * static_cast<double>(spec.valid_n) * row_bytes,
           .cold_bytes = static_cast<double>(dense.batch * dense.n) * row_bytes,
           .flops = 2 * spec.traffic.rows(m) * values,

@@ -24,6 +24,8 @@ KernelFamily moe_copy_family();
 KernelFamily moe_finalize_family();
 KernelFamily verify_moe_family();
 KernelFamily pack_family();
+KernelFamily lossless_pack_family();
+KernelFamily lossless_unpack_family();
 KernelFamily verify_family();
 KernelFamily quantize_family();
 KernelFamily widen_family();
@@ -40,7 +42,7 @@ std::span<const KernelFamily> kernel_families() {
       verify_moe_family(),     pack_family(),        verify_family(),          quantize_family(),
       widen_family(),          permute_family(),     generic_permute_family(), verify_permute_family(),
       gemm_mma_family(),       grouped_mma_family(), unaligned_family(),       realign_family(),
-      repack_family(),         epilogue_family(),
+      repack_family(),         epilogue_family(),    lossless_pack_family(),   lossless_unpack_family(),
   };
   return families;
 }

@@ -34,9 +34,12 @@ std::optional<KnobFault> format_fault(const TileShape& shape, const Fields& knob
   if (knobs.text("activations") != "auto" && knobs.text("activations") != traits_of(shape.activations).name) {
     return tile_fault("activations", "{} weights take activations of their own format", knobs.text("weights"));
   }
+  if (knobs.flag("lossless") && !is_lossless(shape.weights, Layout::kPacked)) {
+    return tile_fault("lossless", "is for bf16 weights, and these are {}", knobs.text("weights"));
+  }
   if (shape.decodes() && !shape.weights_on_a) {
     return tile_fault("transposeMmaOutput",
-                      "must be true for 4-bit weights: only the 64-row operand can come from registers");
+                      "must be true for packed weights: only the 64-row operand can come from registers");
   }
   return std::nullopt;
 }
@@ -70,6 +73,8 @@ std::vector<Knob> tensor_core_knobs() {
        .meaning = "the weights' format; fp8 also serves fp8_row"},
       {.key = "activations", .label = "", .default_value = "auto", .choices = {"auto", "bf16", "fp16"},
        .meaning = "for 4-bit weights; auto is bf16 for them, otherwise the weights' format"},
+      {.key = "lossless", .label = "lossless", .default_value = false,
+       .meaning = "for bf16 weights in the packed layout"},
       {.key = "tileM", .label = "m", .default_value = 64, .min = 64, .max = 256, .step = 64, .always_named = true,
        .meaning = "rows on the instruction's 64-row side"},
       {.key = "tileN", .label = "n", .choices = {8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256},
@@ -100,7 +105,7 @@ TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
   const ProductTraits& product = product_from(knobs);
   return {.weights = product.weights,
           .activations = product.activations,
-          .main_loop = product.main_loop,
+          .main_loop = main_loop_of(product, knobs.flag("lossless") ? Layout::kPacked : Layout::kPlain),
           .tile_m = small_knob(knobs, "tileM"),
           .tile_n = small_knob(knobs, "tileN"),
           .tile_k = small_knob(knobs, "tileK"),

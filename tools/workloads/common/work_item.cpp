@@ -32,6 +32,9 @@ std::string brief_description(const Fields& fields) {
     const auto* size = std::get_if<int64_t>(&value);
     if (name == "op" || name == "weights") {
       text += " " + to_text(value);
+    } else if (name == "layout" && to_text(value) == "packed" &&
+               (!fields.has("weights") || to_text(*fields.find("weights")) == "bf16")) {
+      text += " packed";
     } else if (size != nullptr && (*size > 1 || name.size() == 1)) {
       text += fmt::format(" {}={}", name, *size);
     }

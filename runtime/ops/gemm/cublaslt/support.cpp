@@ -50,8 +50,8 @@ Verdict check_fp4_formats(const GemmSpec& spec, const DeviceDescription& device)
 
 Verdict check_formats(const GemmSpec& spec, const DeviceDescription& device) {
   if (is_block_scaled_fp4(spec)) return check_fp4_formats(spec, device);
-  if (spec.product().main_loop == MainLoop::kDecoded)
-    return Verdict::refuse("cuBLASLt has no counterpart of these 4-bit weights");
+  if (spec.main_loop() == MainLoop::kDecoded)
+    return Verdict::refuse("cuBLASLt has no counterpart of these packed or 4-bit weights");
   if (spec.weights != spec.activations) return Verdict::refuse("cuBLASLt needs both inputs in one format");
   const bool fp8 = spec.product().instruction == Element::kE4m3;
   if (spec.output != Format::kFp32 && !(fp8 ? is_16_bit(spec.output) : spec.output == spec.weights)) {

@@ -26,7 +26,7 @@ class GenericGemmTactic : public Tactic {
  private:
   // A warp waits for memory in every step of 32 along K, and once per row unless both operands are 16-bit.
   double time_us(int64_t m) const {
-    const double step_us = is_16_bit(spec_.weights) ? 0.6 : 3;
+    const double step_us = is_16_bit(spec_.weights) && spec_.layout == Layout::kPlain ? 0.6 : 3;
     const double resident_warps = 16.0 * device_.sm_count;
     const double waves = std::max(1.0, static_cast<double>(tiles(m).value()) / resident_warps);
     return 4 + waves * static_cast<double>(ceil_div(spec_.k, kWarpSize) + 2) * step_us;

@@ -31,6 +31,21 @@ void widen_row_pair(const PackedLayout& layout, const uint8_t* matrix, int64_t t
                     float* second) {
   const uint8_t* block = matrix + layout.block_offset(tile_row / kPackedRows, k / kPackedK);
   const auto row_pair = static_cast<int>(tile_row % kPackedRows / 16 * 8 + tile_row % 8);
+  const auto widen = [&](int slot, const auto& pairs, const std::array<float, 2>& factors) {
+    for (int i = 0; i < 4; ++i) {
+      float* to = (i % 2 == 0 ? first : second) + (16 * (slot % 4) + 8 * (i / 2) + 2 * (slot / 4));
+      to[0] = pair_half(layout.format.type, pairs[i], 0) * factors[i % 2];
+      to[1] = pair_half(layout.format.type, pairs[i], 1) * factors[i % 2];
+    }
+  };
+  if (layout.format.format == Format::kBf16) {
+    for (int lane = 0; lane < 4; ++lane) {
+      uint32_t pairs[kPackedSteps][4];  // NOLINT(modernize-avoid-c-arrays): the codecs are shared with kernels
+      Lossless::read(block, 4 * row_pair + lane, 0, spills_of(layout, matrix), pairs);
+      for (int step = 0; step < kPackedSteps; ++step) widen(4 * lane + step, pairs[step], {1, 1});
+    }
+    return;
+  }
   with_packed_format(layout.format.format, [&](auto codec) {
     const auto scales = codec.load_scales(layout.format, block, row_pair);
     const std::array<float, 2> factors = {codec.row_factor(matrix, layout.row_factors_offset(), tile_row),
@@ -39,11 +54,7 @@ void widen_row_pair(const PackedLayout& layout, const uint8_t* matrix, int64_t t
       uint32_t pairs[4];  // NOLINT(modernize-avoid-c-arrays): the codecs are shared with kernels
       codec.decode(layout.format.type, reinterpret_cast<const uint32_t*>(block)[16 * row_pair + slot], slot % 4, scales,
                    pairs);
-      for (int i = 0; i < 4; ++i) {
-        float* to = (i % 2 == 0 ? first : second) + (16 * (slot % 4) + 8 * (i / 2) + 2 * (slot / 4));
-        to[0] = pair_half(layout.format.type, pairs[i], 0) * factors[i % 2];
-        to[1] = pair_half(layout.format.type, pairs[i], 1) * factors[i % 2];
-      }
+      widen(slot, pairs, factors);
     }
   });
 }

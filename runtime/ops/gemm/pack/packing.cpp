@@ -4,11 +4,11 @@
 #include <cstring>
 
 #include <utility>
-#include "kernels/pack/pack_job.h"
+
 #include "runtime/base/error.h"
-#include "runtime/device/auxiliary.h"
 #include "runtime/ops/common/argument_checks.h"
 #include "runtime/ops/common/words.h"
+#include "runtime/ops/gemm/pack/jobs.h"
 #include "runtime/ops/gemm/spec/memory.h"
 
 namespace gs {
@@ -58,10 +58,11 @@ PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void*
   if (has_groups(spec.weights)) {
     check_int4_source(spec, args, source, source_name);
   } else {
-    constexpr const char* kIsFp4 = "it is for int4, and these weights are FP4";
-    check_unused("source", source != PackSource::kPlain, kIsFp4);
-    check_unused("zeros", args.zeros != nullptr, kIsFp4);
-    check_unused("group_index", args.group_index != nullptr, kIsFp4);
+    const char* because =
+        spec.is_lossless() ? "it is for int4, and these weights are bf16" : "it is for int4, and these weights are FP4";
+    check_unused("source", source != PackSource::kPlain, because);
+    check_unused("zeros", args.zeros != nullptr, because);
+    check_unused("group_index", args.group_index != nullptr, because);
   }
   check_optional_pointer("group_index", args.group_index, sizeof(int32_t));
   check_optional_pointer("status", args.status, sizeof(uint32_t));
@@ -84,17 +85,6 @@ PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void*
           .status = args.status};
 }
 
-void start_packing(Device& device, const DeviceDescription& limits, const PackJob& job, Stream stream) {
-  if (limits.is_host()) return pack_on_host(device, job);
-  const Kernel& kernel = support_kernel(device.catalog(), "pack");
-  Plan plan;
-  plan.add({.kernel = &kernel,
-            .grid = {.x = capped_grid(ceil_div(job.count(), kernel.threads), kernel.threads, limits.limits)},
-            .block = {.x = kernel.threads}});
-  device.launch(approve_and_load(device, limits, plan, "packing").launches()[0], job,
-                {.stream = stream, .overlap = false});
-}
-
 // Checkpoints do get the version of GPTQ wrong, which puts every zero point off by one.
 std::string_view remedy_for_zero_points(PackSource source) {
   if (source == PackSource::kGptq) {
@@ -107,6 +97,16 @@ std::string_view remedy_for_zero_points(PackSource source) {
 }
 
 void refuse_flagged_weights(const GemmSpec& spec, PackSource source, uint32_t flags) {
+  if ((flags & kFlagNotFinite) != 0) {
+    fail(ErrorKind::kUnsupported,
+         "a bf16 weight is NaN or infinite, and only finite ones are packed; use the plain layout");
+  }
+  if ((flags & kFlagWeightRange) != 0) {
+    fail(ErrorKind::kUnsupported,
+         "the bf16 weights span too many exponents to be packed: more than {} of their blocks of 16 x {} have over {} "
+         "weights that are 2^14 times larger or smaller than the others of their row; use the plain layout",
+         packed_layout_of(spec).spill_slots(), kPackedK, Lossless::kPatches);
+  }
   if ((flags & kFlagBadIndex) != 0) {
     fail(ErrorKind::kUnsupported,
          "\"group_index\" is not k / {}: act-order (desc_act) checkpoints are not supported; sort the weights by group "
@@ -132,6 +132,18 @@ void refuse_flagged_weights(const GemmSpec& spec, PackSource source, uint32_t fl
   }
 }
 
+void start_packing(Device& device, const DeviceDescription& limits, const PackJob& job, Exceptions exceptions,
+                   Stream stream) {
+  const Matrix& plain = job.weights.matrix;
+  if (plain.format != Format::kBf16) return start_job(device, limits, job, stream);
+  const LosslessPackJob lossless = {{job.layout, job.batch, static_cast<const uint16_t*>(plain.data), plain.row_stride,
+                                     plain.batch_stride, job.packed},
+                                    job.status,
+                                    {},
+                                    exceptions == Exceptions::kAlsoInvented ? 1 : 0};
+  start_job(device, limits, lossless, stream);
+}
+
 }  // namespace
 
 int64_t packed_bytes(const GemmSpec& spec) {
@@ -142,18 +154,42 @@ int64_t packed_bytes(const GemmSpec& spec) {
 }
 
 void pack_weights(Device& device, const DeviceDescription& limits, const GemmSpec& spec,
-                  const gemmsmith_pack_args& args, void* packed, Stream stream) {
+                  const gemmsmith_pack_args& args, void* packed, Stream stream, Exceptions exceptions) {
   PackJob job = pack_job_of(spec, args, packed);
-  if (job.status != nullptr) return start_packing(device, limits, job, stream);
+  if (job.status != nullptr) return start_packing(device, limits, job, exceptions, stream);
 
   uint32_t flags = 0;
   const Memory status = device.allocate(sizeof flags);
   job.status = reinterpret_cast<uint32_t*>(status.get());
   job.zero_point_flag = kFlagZeroPoint;
   device.fill(job.status, 0, sizeof flags, stream);
-  start_packing(device, limits, job, stream);
+  start_packing(device, limits, job, exceptions, stream);
   device.download(&flags, job.status, sizeof flags, stream);
   refuse_flagged_weights(spec, job.weights.source, flags);
+}
+
+void unpack_weights(Device& device, const GemmSpec& spec, const void* packed, const gemmsmith_unpack_args& args,
+                    Stream stream) {
+  const int64_t bytes = packed_bytes(spec);
+  if (!spec.is_lossless()) {
+    fail(ErrorKind::kUnsupported, "only bf16 weights can be unpacked, and these are {}", word_of(spec.weights));
+  }
+  check_pointer("packed", packed, 16);
+  (spec.k > 0 ? check_pointer : check_optional_pointer)("weights", args.weights, sizeof(uint16_t));
+  const Strides strides = resolve_strides({"weight_stride",
+                                           "weight_batch_stride",
+                                           {args.weight_stride, args.weight_batch_stride},
+                                           spec.batch,
+                                           spec.n,
+                                           spec.k,
+                                           16,
+                                           true});
+  OverlapCheck check;
+  check.output("weights", Region::of(args.weights, 16, spec.k, {spec.n, strides.row}, {spec.batch, strides.batch}));
+  check.input("packed", {packed, bytes});
+  const LosslessUnpackJob job = {{packed_layout_of(spec), spec.batch, static_cast<uint16_t*>(args.weights), strides.row,
+                                  strides.batch, static_cast<const uint8_t*>(packed)}};
+  start_job(device, device.description(), job, stream);
 }
 
 }  // namespace gs

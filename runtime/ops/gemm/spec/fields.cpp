@@ -29,10 +29,10 @@ void check_output(GemmSpec& spec) {
        is_fp8(spec.output) ? "fp8, or bf16 and then the quantize operation" : "nvfp4");
 }
 
-bool can_be_packed(const GemmSpec& spec) { return spec.product().main_loop == MainLoop::kDecoded; }
+bool is_packed_by_default(const GemmSpec& spec) { return spec.product().main_loop == MainLoop::kDecoded; }
 
 void check_layout(GemmSpec& spec) {
-  if (spec.layout == Layout::kPacked && !can_be_packed(spec)) {
+  if (spec.layout == Layout::kPacked && spec.main_loop() != MainLoop::kDecoded) {
     fail(ErrorKind::kUnsupported,
          "{} weights are read as they are, never packed; the nearest supported layout is plain", word_of(spec.weights));
   }
@@ -100,9 +100,10 @@ const FieldTable<GemmSpec>& gemm_fields() {
            [](GemmSpec& spec) { spec.output = is_16_bit(spec.activations) ? spec.activations : Format::kBf16; },
        .check = check_output},
       {.place = GS_GEMM_FIELD(layout),
-       .meaning = "of 4-bit weights: packed (default) or plain",
+       .meaning = "packed, the default for 4-bit weights, or plain; packed bf16 takes 12 bits and loses none",
        .in_key = InKey::kAlways,
-       .set_default = [](GemmSpec& spec) { spec.layout = can_be_packed(spec) ? Layout::kPacked : Layout::kPlain; },
+       .set_default =
+           [](GemmSpec& spec) { spec.layout = is_packed_by_default(spec) ? Layout::kPacked : Layout::kPlain; },
        .check = check_layout},
       {.place = GS_GEMM_FIELD(group_size),
        .meaning = "of int4 weights: 32, a multiple of 64 (default 128), or -1 for whole rows",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/args/packed_layout.h"
 #include "runtime/base/checked.h"
 
 namespace gs {
@@ -15,6 +16,11 @@ ScaleShape weight_scale_shape(const GemmSpec& spec) {
   const int64_t block = block_length(spec);
   const bool is_square = traits_of(spec.weights).scaling == Scaling::kBlock;
   return {is_square ? ceil_div(spec.n, block) : spec.n, ceil_div(spec.k, block)};
+}
+
+double bytes_per_weight(const GemmSpec& spec) {
+  if (spec.is_lossless()) return double{kLosslessBlockBytes} / (kPackedRows * kPackedK);
+  return bytes_per_value(spec.weights, block_length(spec), spec.zero_points);
 }
 
 }  // namespace gs

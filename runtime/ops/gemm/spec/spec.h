@@ -36,11 +36,16 @@ struct GemmSpec {
 
   int64_t out_width() const { return is_gated(nonlinearity) ? n / 2 : n; }
   const ProductTraits& product() const { return *find_product(weights, activations); }
+  MainLoop main_loop() const { return main_loop_of(product(), layout); }
+  bool is_lossless() const { return gs::is_lossless(weights, layout); }
 };
 
 // The weights along K that share a scale, or 0 without block scales. For whole rows, K rounded up to a packed block.
 int64_t block_length(const GemmSpec& spec);
 
 ScaleShape weight_scale_shape(const GemmSpec& spec);
+
+// What a product reads for each weight.
+double bytes_per_weight(const GemmSpec& spec);
 
 }  // namespace gs

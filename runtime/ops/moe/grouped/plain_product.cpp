@@ -41,7 +41,7 @@ class PlainProduct final : public ProductStep {
              estimate_host_tile_us(dense.activations, dense.weights, dense.k, spec_.traffic.rows(m) / tiles, rows);
     }
     const double waves = tiles * static_cast<double>(generic_tile_columns(dense.n)) / (12.0 * device_.sm_count);
-    const double step_us = is_16_bit(dense.weights) ? 0.6 : 3;
+    const double step_us = is_16_bit(dense.weights) && dense.layout == Layout::kPlain ? 0.6 : 3;
     return 4 + std::max(waves, 1.0) * static_cast<double>(ceil_div(dense.k, kWarpSize) + 2) * step_us;
   }
 

@@ -14,10 +14,12 @@ namespace gs {
 namespace {
 
 std::vector<ExpertCopy> copies_of_experts(verify::Verifier& verifier, const GemmSpec& spec,
-                                          const verify::Operand& weights, int count) {
+                                          const verify::Operand& weights, const FixtureRequest& fixture) {
+  const int count = fixture.copies;
   const bool is_packed = spec.layout == Layout::kPacked;
-  const auto values = is_packed ? verifier.copies(pack_test_weights(verifier, spec, weights), packed_bytes(spec), count)
-                                : verifier.copies(weights.values.data, verify::bytes_of(weights.values), count);
+  const auto values =
+      is_packed ? verifier.copies(pack_test_weights(verifier, spec, weights, fixture.kind), packed_bytes(spec), count)
+                : verifier.copies(weights.values.data, verify::bytes_of(weights.values), count);
   std::vector<ExpertCopy> copies;
   copies.reserve(values.size());
   for (const std::byte* copy : values) copies.push_back({copy});
@@ -67,7 +69,7 @@ TestExperts make_test_experts(verify::Verifier& verifier, const GroupedSpec& spe
                            request.magnitude / 2);
     product.bias.row_stride = 0;
   }
-  return {product, copies_of_experts(verifier, dense, weights.operand, fixture.copies)};
+  return {product, copies_of_experts(verifier, dense, weights.operand, fixture)};
 }
 
 verify::Array make_expert_factors(verify::Verifier& verifier, FixtureKind kind, int64_t experts, double magnitude) {

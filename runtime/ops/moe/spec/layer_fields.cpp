@@ -25,7 +25,8 @@ constexpr std::array kSharedFields = {
     GS_SHARED_FIELD(group_size), GS_SHARED_FIELD(zero_points),     GS_SHARED_FIELD(weight_scale_layout),
     GS_SHARED_FIELD(bias),       GS_SHARED_FIELD(bias_format),     GS_SHARED_FIELD(nonlinearity),
     GS_SHARED_FIELD(gate_order), GS_SHARED_FIELD(gate_alpha),      GS_SHARED_FIELD(gate_beta),
-    GS_SHARED_FIELD(limit),      GS_SHARED_FIELD(batch_invariant), GS_SHARED_FIELD(constant_weights)};
+    GS_SHARED_FIELD(limit),      GS_SHARED_FIELD(batch_invariant), GS_SHARED_FIELD(constant_weights),
+    GS_SHARED_FIELD(layout)};
 
 bool is_shared_field(std::string_view name) { return std::ranges::count(kSharedFields, name, &CMember::name) != 0; }
 
@@ -183,6 +184,10 @@ void add_products(const Fields& fields, MoeSpec& spec) {
   for (const char* name : {"nonlinearity", "gate_order", "gate_alpha", "gate_beta", "limit"}) dense.erase(name);
   spec.second = product(hidden, intermediate, false);
 
+  if (spec.first.dense.main_loop() == MainLoop::kDecoded && spec.first.dense.layout == Layout::kPlain) {
+    fail(ErrorKind::kUnsupported, "a layer reads no plain {} weights; the nearest supported layout is packed",
+         word_of(spec.weights()));
+  }
   if (varies_by_token(spec.first.dense.bias)) {
     bad_input("\"bias\" is \"{}\", but a layer's is per channel or none", word_of(spec.first.dense.bias));
   }
@@ -192,6 +197,7 @@ void add_products(const Fields& fields, MoeSpec& spec) {
 void add_shared_fields(const MoeSpec& spec, Fields first, Fields& fields) {
   // A group may be longer than the first product's rows, and still cut the second's.
   if (spec.first.dense.group_size == -1) first.set("group_size", spec.second.dense.group_size);
+  if (!spec.first.dense.is_lossless()) first.erase("layout");  // other weights have only one in a layer
   for (const auto& [name, value] : first) {
     if (is_shared_field(name)) fields.set(name, value);
   }

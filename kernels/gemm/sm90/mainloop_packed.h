@@ -1,17 +1,18 @@
-// 4-bit weights: decoded in registers, and multiplied from there.
+// Packed weights, 4-bit or lossless: decoded in registers, and multiplied from there.
 #pragma once
 
-#include "kernels/formats/packed.h"
 #include "kernels/gemm/sm90/stage_reader.h"
+#include "kernels/gemm/tile/packed_words.h"
 #include "kernels/primitives/mma_sync.h"
 
 namespace gs {
 
-template <class Codec, int kColumns>
-class Mainloop4Bit {
+template <Format kWeights, int kColumns>
+class MainloopPacked {
  public:
-  GS_DEVICE Mainloop4Bit(const Sm90Args& args, const Consumer& consumer, const PackedFormat& format)
-      : args_(args), consumer_(consumer), format_(format) {}
+  GS_DEVICE MainloopPacked(const Sm90Args& args, const Consumer& consumer, const PackedFormat& format,
+                           const Spills& spills)
+      : args_(args), consumer_(consumer), format_(format), spills_(spills) {}
 
   GS_DEVICE void run(StageReader& reader, int stages, Accumulators& acc) {
     if constexpr (!Tile::kThroughput && Tile::kN <= 16) {
@@ -24,23 +25,13 @@ class Mainloop4Bit {
   }
 
  private:
-  // A thread's part of a packed block.
-  struct Words {
-    uint4 codes;
-    typename Codec::Scales scales;
-
-    GS_DEVICE void decode(int step, uint32_t (&fragment)[4]) const {
-      const uint32_t words[kStepsPerChunk] = {codes.x, codes.y, codes.z, codes.w};
-      Codec::decode(Tile::kType, words[step], step, scales, fragment);
-    }
-  };
+  using Words = PackedWords<kWeights>;
 
   GS_DEVICE Words fetch(int slot, int at) const {
     const int first = consumer_.row_group * Tile::kMBlocks * Tile::kChunks + consumer_.slice * Tile::kSliceChunks;
     const int index = (slot * Tile::kRows / kPackedRows + at % Tile::kMBlocks) * Tile::kChunks + at / Tile::kMBlocks;
     const uint8_t* block = shared_at<uint8_t>(args_.shared.weights + (first + index) * format_.block_bytes());
-    return {reinterpret_cast<const uint4*>(block)[consumer_.thread],
-            Codec::load_scales(format_, block, consumer_.thread / 4)};
+    return Words::load(format_, block, consumer_.thread);
   }
 
   // Decodes one set of fragments while the tensor cores read the other.
@@ -54,8 +45,7 @@ class Mainloop4Bit {
 #pragma unroll
       for (int step = 0; step < kStepsPerChunk; step += kSetSteps) {
         auto& set = sets_[(at * kStepsPerChunk + step) / kSetSteps % 2];
-#pragma unroll
-        for (int i = 0; i < kSetSteps; ++i) words.decode(step + i, set[i]);
+        words.decode(step, spills_, set);
         if (kFetchesAhead && step + kSetSteps == kStepsPerChunk && at + 1 < kPackedBlocks) {
           next = fetch(operands.slot(), at + 1);
         }
@@ -80,11 +70,14 @@ class Mainloop4Bit {
     const int first = consumer_.slice * Tile::kSliceChunks * Tile::kN * kChunkBytes;
     // A second chain of accumulators hides the instruction's latency, but changes the bits, as slices of K already do.
     constexpr bool kHasTwoChains = Tile::kSlices > 1;
+    // The compiler moves loads ahead of the block before by itself, but not across a branch.
+    constexpr bool kBranches = Words::kStepsTogether > 1;
     Accumulators odd = {};
 #pragma unroll 1
     for (int left = stages; left > 0; --left, reader.advance()) {
       reader.wait();
       const int slot = reader.slot();
+      Words next = kBranches ? fetch(slot, 0) : Words{};
 #pragma unroll
       for (int chunk = 0; chunk < Tile::kSliceChunks; ++chunk) {
         uint32_t tokens[2][kColumns / 8][4];
@@ -100,15 +93,18 @@ class Mainloop4Bit {
         }
 #pragma unroll
         for (int block = 0; block < Tile::kMBlocks; ++block) {
-          const Words words = fetch(slot, chunk * Tile::kMBlocks + block);
+          const int at = chunk * Tile::kMBlocks + block;
+          const Words words = kBranches ? next : fetch(slot, at);
+          if (kBranches && at + 1 < kPackedBlocks) next = fetch(slot, at + 1);
+          uint32_t weights[Words::kStepsTogether][4];
 #pragma unroll
           for (int step = 0; step < kStepsPerChunk; ++step) {
-            uint32_t weights[4];
-            words.decode(step, weights);
+            if (step % Words::kStepsTogether == 0) words.decode(step, spills_, weights);
 #pragma unroll
             for (int group = 0; group < kColumns / 8; ++group) {
               float* to = kHasTwoChains && step % 2 == 1 ? odd[block] : acc[block];
-              ptx::mma_sync<Tile::kType>(to + 4 * group, weights, tokens[step / 2][group] + step % 2 * 2);
+              ptx::mma_sync<Tile::kType>(to + 4 * group, weights[step % Words::kStepsTogether],
+                                         tokens[step / 2][group] + step % 2 * 2);
             }
           }
         }
@@ -136,15 +132,16 @@ class Mainloop4Bit {
   const Sm90Args& args_;
   const Consumer& consumer_;
   PackedFormat format_;
+  Spills spills_;
   uint32_t sets_[2][kSetSteps][4];
 };
 
 template <Format kWeights, int kColumns>
-GS_DEVICE void mainloop_4bit(const Sm90Args& args, const Consumer& consumer, StageReader& reader, int stages,
-                             Accumulators& acc) {
+GS_DEVICE void mainloop_packed(const Sm90Args& args, const Consumer& consumer, const WorkItem& item,
+                               StageReader& reader, int stages, Accumulators& acc) {
   const auto add = [&](int groups, int has_zero_points) {
     const PackedFormat format = {kWeights, Tile::kType, groups, has_zero_points};
-    Mainloop4Bit<PackedCodec<kWeights>, kColumns>(args, consumer, format).run(reader, stages, acc);
+    MainloopPacked<kWeights, kColumns>(args, consumer, format, spills_of(args, item)).run(reader, stages, acc);
   };
   // Only INT4's blocks vary. A loop that knows the usual ones, of one group, is 5% faster. Wide tiles lack the
   // registers for a second loop, the sooner where three warps load.
