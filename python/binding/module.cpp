@@ -145,6 +145,17 @@ void pack_experts(const Op& op, int matrix, const nb::dict& given, uintptr_t pac
                    pointer_to(packed), pointer_to(stream));
 }
 
+void unpack(const Op& op, uintptr_t packed, const nb::dict& given, uintptr_t stream) {
+  const auto args = struct_from<gemmsmith_unpack_args>(given);
+  call_without_gil(gemmsmith_unpack, op.handle.get(), pointer_to(packed), &args, pointer_to(stream));
+}
+
+void unpack_experts(const Op& op, int matrix, uintptr_t packed, const nb::dict& given, uintptr_t stream) {
+  const auto args = struct_from<gemmsmith_unpack_args>(given);
+  call_without_gil(gemmsmith_experts_unpack, op.handle.get(), static_cast<gemmsmith_expert_matrix>(matrix), 0, 0,
+                   pointer_to(packed), &args, pointer_to(stream));
+}
+
 // As NumPy and PyTorch name it.
 std::string dtype_name(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -199,6 +210,7 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);
   module.def("version", gemmsmith_version);
   module.def("packed_layout_version", gemmsmith_packed_layout_version);
+  module.def("lossless_layout_version", gemmsmith_lossless_layout_version);
   module.def("tables", tables);
   module.def("checkpoint_formats", checkpoint_formats);
   module.def("view_dlpack", view_dlpack);
@@ -217,7 +229,9 @@ void define(nb::module_& module) {
       .def("packed_bytes", bytes_of<gemmsmith_packed_bytes>)
       .def("pack", pack)
       .def("experts_packed_bytes", experts_packed_bytes)
-      .def("pack_experts", pack_experts);
+      .def("pack_experts", pack_experts)
+      .def("unpack", unpack)
+      .def("unpack_experts", unpack_experts);
 
   nb::class_<Runner>(module, "Runner")
       .def("__init__", create_runner)

@@ -36,6 +36,8 @@ GS_FIELDS(gemmsmith_pack_args,
     GS_FIELD(codes), GS_FIELD(scales), GS_FIELD(zeros), GS_FIELD(group_index), GS_FIELD(source), GS_FIELD(scale_format),
     GS_FIELD(code_stride), GS_FIELD(scale_stride), GS_FIELD(code_batch_stride))
 
+GS_FIELDS(gemmsmith_unpack_args, GS_FIELD(weights), GS_FIELD(weight_stride), GS_FIELD(weight_batch_stride))
+
 GS_FIELDS(gemmsmith_quantize_args,
     GS_FIELD(m), GS_FIELD(x), GS_FIELD(out), GS_FIELD(scales), GS_FIELD(tensor_scale), GS_FIELD(x_stride),
     GS_FIELD(out_stride), GS_FIELD(scale_stride))

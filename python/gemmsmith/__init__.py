@@ -6,7 +6,18 @@ from gemmsmith._moe import MoE, MoEOp
 from gemmsmith._quantize import Quantize, QuantizeOp
 from gemmsmith._runner import Runner
 
-__all__ = ["PACKED_LAYOUT_VERSION", "Gemm", "GemmOp", "MoE", "MoEOp", "Quantize", "QuantizeOp", "Runner"]
+__all__ = [
+    "LOSSLESS_LAYOUT_VERSION",
+    "PACKED_LAYOUT_VERSION",
+    "Gemm",
+    "GemmOp",
+    "MoE",
+    "MoEOp",
+    "Quantize",
+    "QuantizeOp",
+    "Runner",
+]
 __version__: str = _core.version()
 
 PACKED_LAYOUT_VERSION: int = _core.packed_layout_version()
+LOSSLESS_LAYOUT_VERSION: int = _core.lossless_layout_version()

@@ -7,7 +7,7 @@ from gemmsmith._arrays import Array, Operand, rows_of
 from gemmsmith._formats import BYTES, FLOAT, FORMATS, GATED, ONE_FLOAT
 from gemmsmith._problem import Problem
 from gemmsmith._runner import Op, Runner, Spec
-from gemmsmith._weight_matrix import WeightMatrix, packed_buffer
+from gemmsmith._weight_matrix import WeightMatrix, check_packed, packed_buffer
 
 
 class Gemm(Problem["GemmOp"], op="gemm"):
@@ -91,7 +91,7 @@ class GemmOp(Op[Gemm]):
     def pack(
         self,
         codes: Array,
-        scales: Array,
+        scales: Array | None = None,
         out: Array | None = None,
         *,
         zeros: Array | None = None,
@@ -99,11 +99,17 @@ class GemmOp(Op[Gemm]):
         source: str = "plain",
         stream: int = 0,
     ) -> Array:
-        """Packs a checkpoint's 4-bit weights into `out` and waits. What cannot be taken exactly is an error."""
-        if self._spec["layout"] != "packed":
-            raise ValueError(f"there is nothing to pack: this problem reads its {self.problem.weights} weights plain")
+        """Packs 4-bit or BF16 weights into `out` and waits. What cannot be taken exactly is an error."""
+        check_packed(self._spec)
         arrays = {"codes": codes, "scales": scales, "zeros": zeros, "group_index": group_index}
         fields = _matrix_of(self._spec).pack_fields(arrays, source, self.device)
         out, address = packed_buffer(out, self.packed_bytes, self.device)
         self._handle.pack(fields, address, stream)
+        return out
+
+    def unpack(self, packed: Array, out: Array | None = None, *, stream: int = 0) -> Array:
+        """Returns `out`, with every bit of the BF16 weights that were packed."""
+        check_packed(self._spec)
+        out, address, fields = _matrix_of(self._spec).unpack_fields(packed, self.packed_bytes, out, self.device)
+        self._handle.unpack(address, fields, stream)
         return out

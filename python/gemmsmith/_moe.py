@@ -4,10 +4,10 @@ from typing import Any
 
 from gemmsmith import _formats as formats
 from gemmsmith._arrays import Array, Operand, rows_of
-from gemmsmith._formats import BYTES, FLOAT, FORMATS, FOUR_BIT, GATED, INT32, ONE_FLOAT
+from gemmsmith._formats import BYTES, FLOAT, FORMATS, GATED, INT32, ONE_FLOAT
 from gemmsmith._problem import Problem
 from gemmsmith._runner import Op, Runner, Spec
-from gemmsmith._weight_matrix import WeightMatrix, packed_buffer
+from gemmsmith._weight_matrix import WeightMatrix, check_packed, has_packed_weights, packed_buffer
 
 MATRICES = ("w1", "w2")
 """In the order of gemmsmith_expert_matrix."""
@@ -34,7 +34,7 @@ def matrix_shapes(spec: Spec) -> dict[str, tuple[int, int, int]]:
 
 
 def _packed_bytes(spec: Spec, handle: Any) -> dict[str, int]:
-    if spec["weights"] not in FOUR_BIT:
+    if not has_packed_weights(spec):
         return {}
     return {name: handle.experts_packed_bytes(number) for number, name in enumerate(MATRICES)}
 
@@ -95,7 +95,7 @@ class MoEOp(Op[MoE]):
         self,
         matrix: str,
         codes: Array,
-        scales: Array,
+        scales: Array | None = None,
         out: Array | None = None,
         *,
         zeros: Array | None = None,
@@ -104,12 +104,21 @@ class MoEOp(Op[MoE]):
         stream: int = 0,
     ) -> Array:
         """As GemmOp.pack, for the matrix "w1" or "w2" of all experts."""
-        if not self.packed_bytes:
-            raise ValueError(f"there is nothing to pack: this problem reads its {self.problem.weights} weights plain")
-        if matrix not in MATRICES:
-            raise ValueError(f'"matrix" is {matrix!r}, but must be w1 or w2')
         arrays = {"codes": codes, "scales": scales, "zeros": zeros, "group_index": group_index}
-        fields = WeightMatrix.of(self._spec, matrix_shapes(self._spec)[matrix]).pack_fields(arrays, source, self.device)
+        fields = self._packed_matrix(matrix).pack_fields(arrays, source, self.device)
         out, address = packed_buffer(out, self.packed_bytes[matrix], self.device)
         self._handle.pack_experts(MATRICES.index(matrix), fields, address, stream)
         return out
+
+    def unpack(self, matrix: str, packed: Array, out: Array | None = None, *, stream: int = 0) -> Array:
+        """As GemmOp.unpack, for the matrix "w1" or "w2" of all experts."""
+        stack = self._packed_matrix(matrix)
+        out, address, fields = stack.unpack_fields(packed, self.packed_bytes[matrix], out, self.device)
+        self._handle.unpack_experts(MATRICES.index(matrix), address, fields, stream)
+        return out
+
+    def _packed_matrix(self, matrix: str) -> WeightMatrix:
+        check_packed(self._spec)
+        if matrix not in MATRICES:
+            raise ValueError(f'"matrix" is {matrix!r}, but must be w1 or w2')
+        return WeightMatrix.of(self._spec, matrix_shapes(self._spec)[matrix])

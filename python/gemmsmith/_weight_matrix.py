@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gemmsmith import _formats as formats
 from gemmsmith._arrays import Array, Operand, fields_of, new_array
-from gemmsmith._formats import BYTES, FORMATS, INT32, ceil_div
+from gemmsmith._formats import BYTES, FORMATS, FOUR_BIT, INT32, ceil_div
 from gemmsmith._runner import Spec
 
 _SOURCES = ("plain", "compressed_tensors", "gptq", "gptq_v2", "awq")  # in the order of gemmsmith_pack_source
@@ -69,6 +69,27 @@ class WeightMatrix(NamedTuple):
         fields = fields_of(arrays, operands, device)
         scale_format = FORMATS[self.activations].value if self.has_groups else None
         return {**fields, "source": _SOURCES.index(source), "scale_format": scale_format}
+
+    def unpack_fields(self, packed: Array, size: int, out: Array | None, device: str) -> tuple[Array, int, Any]:
+        """`out`, or a new array in its place; the address of `packed`; and the C fields."""
+        if self.format != "bf16":
+            raise NotImplementedError(f"only bf16 weights can be unpacked, and these are {self.format}")
+        plain = formats.values(self.format, self.shape, "weight_stride", "weight_batch_stride", is_written=True)
+        if out is None:
+            out = new_array("out", plain, device)
+        fields = fields_of({"packed": packed, "out": out}, {"packed": Operand(BYTES, (size,)), "out": plain}, device)
+        fields["weights"] = fields.pop("out")
+        return out, fields.pop("packed", 0), fields
+
+
+def has_packed_weights(spec: Spec) -> bool:
+    """An MoE layer names its layout only where it has the choice."""
+    return bool(spec.get("layout", "packed" if spec["weights"] in FOUR_BIT else "plain") == "packed")
+
+
+def check_packed(spec: Spec) -> None:
+    if not has_packed_weights(spec):
+        raise ValueError(f"there is nothing to pack: this problem reads its {spec['weights']} weights plain")
 
 
 def packed_buffer(out: Array | None, size: int, device: str) -> tuple[Array, int]:

@@ -116,7 +116,7 @@ NOT_IN_THE_WORKLOADS = [
 
 
 def workload_problems():
-    for name in ("coverage", "moe_options"):
+    for name in ("coverage", "moe_options", "lossless"):
         for entry in json.loads((ROOT / "configs" / "workloads" / f"{name}.json").read_text())["problems"]:
             op = entry.get("op", "gemm")
             if op in OPERATIONS:

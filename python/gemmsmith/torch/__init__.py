@@ -4,6 +4,7 @@ from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._moe import MoE
 from gemmsmith.torch._reload import load_weights
 from gemmsmith.torch._runners import configure, counters, tune
+from gemmsmith.torch._saving import original_weights
 from gemmsmith.torch._swap import swap_layers
 
-__all__ = ["Linear", "MoE", "configure", "counters", "load_weights", "swap_layers", "tune"]
+__all__ = ["Linear", "MoE", "configure", "counters", "load_weights", "original_weights", "swap_layers", "tune"]

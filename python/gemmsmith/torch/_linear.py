@@ -1,21 +1,23 @@
 """The linear layer."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gemmsmith import Gemm
-from gemmsmith._formats import FOUR_BIT, GATED
+from gemmsmith._formats import GATED
 from gemmsmith._gemm import out_width
 from gemmsmith.torch import _checkpoint as checkpoint
+from gemmsmith.torch import _lossless as lossless
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
 from gemmsmith.torch._checkpoint import Config, Stored
 from gemmsmith.torch._module import WeightModule, copy_in_place
 from gemmsmith.torch._operators import linear, linear_fp8
-from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of, text_of
 from gemmsmith.torch._runners import prepare
 
 
@@ -39,7 +41,7 @@ def _gate_and_up(parts: list[Stored], nonlinearity: str, gate_order: str) -> lis
 
 def _operands_for(problem: Gemm, stored: Stored) -> list[Tensor | None]:
     weight, scales = stored.values, stored.scales
-    if stored.format in FOUR_BIT:
+    if is_packed(problem):
         op = prepare(text_of(problem), stored.values.device, 1)
         weight, scales = weights.pack(op.pack, op.packed_bytes, stored, op.problem.activations), stored.factors
     return [None if tensor is None else tensor.contiguous() for tensor in (weight, scales, stored.bias)]
@@ -49,7 +51,8 @@ class Linear(WeightModule):
     """x @ W.T + bias, for inference.
 
     Each of `parts` is an nn.Linear, or one module's tensors from a checkpoint, by their names within it ("weight",
-    "weight_scale", ...). Several are fused along N. `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row".
+    "weight_scale", ...). Several are fused along N. `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", or
+    with "lossless" packs BF16 into 12 bits; weights that do not fit stay plain, with a warning that has the `name`.
     `config` is the model's quantization_config, which GPTQ and AWQ need. `options` are the fields of Gemm that the
     weights do not settle, such as `nonlinearity`.
     """
@@ -66,6 +69,7 @@ class Linear(WeightModule):
         dtype: torch.dtype | None = None,
         quantize: str | None = None,
         config: Config | None = None,
+        name: str = "a linear layer",
         **options: Any,
     ) -> None:
         super().__init__()
@@ -89,9 +93,13 @@ class Linear(WeightModule):
         )
         self.in_features = stored.k
         self.out_features = out_width(sum(self.part_rows), nonlinearity)
+        if quantize == lossless.LOSSLESS:
+            problem, operands = lossless.packed_or_plain(problem, partial(_operands_for, stored=stored), name)
+        else:
+            operands = _operands_for(problem, stored)
         # Code that reads a layer's `weight` must not take codes for values.
-        names = ("weight" if stored.format in DTYPE_OF else "codes", "scales", "bias")
-        self._hold(problem, dict(zip(names, _operands_for(problem, stored), strict=True)))
+        names = ("weight" if stored.format in DTYPE_OF and not is_packed(problem) else "codes", "scales", "bias")
+        self._hold(problem, dict(zip(names, operands, strict=True)))
 
     def _set_problem(self, text: str) -> None:
         super()._set_problem(text)
@@ -119,10 +127,23 @@ class Linear(WeightModule):
         start = sum(self.part_rows[:index]) + index * padding
         return slice(start, start + self.part_rows[index])
 
+    def original_parts(self) -> list[dict[str, Tensor]]:
+        """For a 16-bit or lossless layer: the tensors of each part that it was made from."""
+        weight, _, bias = self.operands()
+        if self.is_lossless:
+            op = prepare(self.problem, self._device, 1)
+            weight = lossless.unpacked(op.unpack, weight, (op.problem.n, op.problem.k))
+        held = {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
+        rows = [self.rows_of_part(index) for index in range(len(self.part_rows))] or [slice(None)]
+        return [{name: tensor.detach()[part] for name, tensor in held.items()} for part in rows]
+
     def check_weights(self, *parts: weights.Source, config: Config | None = None) -> list[Stored]:
         """Reads what `load_weights` is given, and raises what it would."""
         problem = problem_of(self.problem)
-        read = [checkpoint.read(weights.as_held(_tensors_of(part), self.dtype, self._device), config) for part in parts]
+        read = [
+            checkpoint.read(weights.as_held(_tensors_of(part), self._weight_dtype, self._device), config)
+            for part in parts
+        ]
         rows = tuple(part.n for part in read)
         n = self.out_features * (2 if problem.nonlinearity in GATED else 1)
         if sum(rows) != n or (len(rows) == len(self.part_rows) and rows != self.part_rows):
@@ -130,6 +151,8 @@ class Linear(WeightModule):
         read = _gate_and_up(read, problem.nonlinearity, problem.gate_order)
         for part in read:
             weights.check_fits(replace(part, n=sum(each.n for each in read)), problem, problem.n, problem.k)
+        if self.is_lossless:
+            _operands_for(problem, checkpoint.fuse(read))  # only packing can tell whether they fit
         return read
 
     def load_weights(self, *parts: weights.Source, config: Config | None = None) -> None:

@@ -6,9 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gemmsmith import PACKED_LAYOUT_VERSION, Gemm
-from gemmsmith._formats import FOUR_BIT, GATED
-from gemmsmith.torch._problems import DTYPE_OF, HALVES, in_dtype, problem_of, text_of, with_fields
+from gemmsmith import LOSSLESS_LAYOUT_VERSION, PACKED_LAYOUT_VERSION, Gemm
+from gemmsmith._formats import GATED
+from gemmsmith.torch._problems import (
+    DTYPE_OF,
+    HALVES,
+    in_dtype,
+    is_lossless,
+    is_packed,
+    problem_of,
+    text_of,
+    with_fields,
+)
 from gemmsmith.torch._runners import prepare
 
 _PACKING_MARKS = ("packed_for", "packed_layout_version")
@@ -25,11 +34,14 @@ def packed_for(problem: Any) -> str:
     )
 
 
-def _check_version(name: str, version: Tensor | None) -> None:
-    if version is not None and not version.is_meta and int(version) != PACKED_LAYOUT_VERSION:
+def _layout_version(problem: Any) -> int:
+    return LOSSLESS_LAYOUT_VERSION if is_lossless(problem) else PACKED_LAYOUT_VERSION
+
+
+def _check_version(name: str, version: Tensor | None, problem: str) -> None:
+    if version is not None and not version.is_meta and int(version) != (known := _layout_version(problem_of(problem))):
         raise ValueError(
-            f'"{name}" is {int(version)}, but this release reads {PACKED_LAYOUT_VERSION}; '
-            "make the module from the checkpoint again"
+            f'"{name}" is {int(version)}, but this release reads {known}; make the module from the checkpoint again'
         )
 
 
@@ -60,10 +72,10 @@ class WeightModule(nn.Module):
             if tensor is not None and tensor.device != device:
                 raise ValueError(f'"{name}" is on {tensor.device}, but the weights are on {device}')
             self.register_parameter(name, _frozen(tensor))
-        if problem.weights in FOUR_BIT:
+        if is_packed(problem):
             text = torch.tensor(list(packed_for(problem).encode()), dtype=torch.uint8, device=device)
             self.register_buffer("packed_for", text)
-            self.register_buffer("packed_layout_version", torch.tensor([PACKED_LAYOUT_VERSION], device=device))
+            self.register_buffer("packed_layout_version", torch.tensor([_layout_version(problem)], device=device))
         self._set_problem(text_of(problem))
         self._prepare()
 
@@ -72,7 +84,7 @@ class WeightModule(nn.Module):
         problem = problem_of(text)
         self.problem = text
         self._problem_in = {dtype: text if dtype == self.dtype else in_dtype(text, dtype) for dtype in HALVES}
-        self._packed_dtype = DTYPE_OF[problem.activations] if problem.weights in FOUR_BIT else None
+        self._packed_dtype = DTYPE_OF[problem.activations] if is_packed(problem) else None
         self._casts_inputs = self._packed_dtype not in (None, self.dtype)
 
     def operands(self) -> list[Any]:
@@ -82,7 +94,16 @@ class WeightModule(nn.Module):
 
     @property
     def is_quantised(self) -> bool:
-        return problem_of(self.problem).weights not in DTYPE_OF
+        return problem_of(self.problem).weights not in DTYPE_OF or self.is_lossless
+
+    @property
+    def is_lossless(self) -> bool:
+        return is_lossless(problem_of(self.problem))
+
+    @property
+    def _weight_dtype(self) -> torch.dtype:
+        """What new weights that are not quantised are converted to."""
+        return torch.bfloat16 if self.is_lossless else self.dtype
 
     @property
     def _device(self) -> torch.device:
@@ -133,7 +154,11 @@ class WeightModule(nn.Module):
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _check_version("packed_layout_version", state["_buffers"].get("packed_layout_version"))
+        _check_version(
+            "packed_layout_version",
+            state["_buffers"].get("packed_layout_version"),
+            state.get("problem") or state["_problem"],
+        )
         super().__setstate__(state)
         if "_problem" in state:
             self._migrate_from_version_1()
@@ -152,7 +177,7 @@ class WeightModule(nn.Module):
             fields.pop(name, None)
 
     def _check_packing(self, state: Mapping[str, Tensor], prefix: str) -> None:
-        _check_version(prefix + "packed_layout_version", state.get(prefix + "packed_layout_version"))
+        _check_version(prefix + "packed_layout_version", state.get(prefix + "packed_layout_version"), self.problem)
         text = state.get(prefix + "packed_for")
         ours = None if self._packed_dtype is None else packed_for(problem_of(self.problem))
         if text is not None and (theirs := bytes(text.tolist()).decode(errors="replace")) != ours:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 import gemmsmith
-from gemmsmith._formats import FOUR_BIT, GATED
+from gemmsmith._formats import GATED
 from gemmsmith._moe import MATRICES, matrix_shapes
+from gemmsmith.torch import _lossless as lossless
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
 from gemmsmith.torch._checkpoint import Config, Stored
@@ -16,8 +17,10 @@ from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts, read_experts, tra
 from gemmsmith.torch._module import WeightModule, copy_in_place
 from gemmsmith.torch._operators import moe
 from gemmsmith.torch._plans import MOE_OPERANDS
-from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of, text_of
 from gemmsmith.torch._runners import prepare
+
+_STOCK_NAMES = {"w1": "gate_up_proj", "w1_bias": "gate_up_proj_bias", "w2": "down_proj", "w2_bias": "down_proj_bias"}
 
 
 def _check_pair(w1: Stored, w2: Stored, is_gated: bool) -> None:
@@ -55,7 +58,7 @@ def _tensors_of(experts: weights.Source) -> tuple[weights.Tensors, dict[str, Any
 def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, Tensor | None]:
     operands: dict[str, Tensor | None] = dict.fromkeys(MOE_OPERANDS)
     for name, matrix in zip(MATRICES, (w1, w2), strict=True):
-        if matrix.format in FOUR_BIT:
+        if is_packed(problem):
             op = prepare(text_of(problem), matrix.values.device, 1)
             operands[name] = weights.pack(partial(op.pack, name), op.packed_bytes[name], matrix, op.problem.activations)
         else:
@@ -71,8 +74,7 @@ def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, T
 
 def _under_stock_names(operands: dict[str, Tensor | None], is_transposed: bool) -> dict[str, Tensor | None]:
     """As transformers names and shapes them, so that code which updates its parameters finds ours."""
-    names = {"w1": "gate_up_proj", "w1_bias": "gate_up_proj_bias", "w2": "down_proj", "w2_bias": "down_proj_bias"}
-    renamed: dict[str, Any] = {names.get(name, name): tensor for name, tensor in operands.items()}
+    renamed: dict[str, Any] = {_STOCK_NAMES.get(name, name): tensor for name, tensor in operands.items()}
     return transposed(renamed) if is_transposed else renamed
 
 
@@ -81,8 +83,8 @@ class MoE(WeightModule):
 
     `experts` is transformers' module, or a checkpoint's tensors by their names under "experts.": stacked
     ("gate_up_proj", "down_proj", or gpt-oss's "gate_up_proj_blocks", ...) or apart ("0.gate_proj.weight", ...).
-    `dtype`, `quantize` and `config` are as for Linear. `options` are those of gemmsmith.MoE that the weights do not
-    settle.
+    `dtype`, `quantize`, `config` and `name` are as for Linear. `options` are those of gemmsmith.MoE that the weights
+    do not settle.
     """
 
     source_is_transposed = False  # the module that it was made from has K x N matrices, as gpt-oss does
@@ -98,6 +100,7 @@ class MoE(WeightModule):
         config: Config | None = None,
         first_expert: int | None = None,
         router_bias: Tensor | None = None,
+        name: str = "a layer of experts",
         **options: Any,
     ) -> None:
         super().__init__()
@@ -126,11 +129,14 @@ class MoE(WeightModule):
             **fields,
             **options,
         )
-        operands = _operands_for(problem, w1, w2)
+        if quantize == lossless.LOSSLESS:
+            problem, operands = lossless.packed_or_plain(problem, partial(_operands_for, w1=w1, w2=w2), name)
+        else:
+            operands = _operands_for(problem, w1, w2)
         operands["router_bias"] = None if router_bias is None else router_bias.detach().float().contiguous()
         if isinstance(experts, torch.nn.Module):
             self.source_is_transposed = bool(experts.is_transposed)
-            if w1.format in DTYPE_OF:
+            if w1.format in DTYPE_OF and not is_packed(problem):
                 self._holds_transposed = self.source_is_transposed
                 operands = _under_stock_names(operands, self._holds_transposed)
         self._hold(problem, operands)
@@ -148,15 +154,26 @@ class MoE(WeightModule):
             return moe(x, routing, routing_weights, self.first_expert, problem, *operands).to(dtype)
         return moe(x, routing, routing_weights, self.first_expert, self.problem, *self.operands())
 
+    def original_parts(self) -> list[dict[str, Tensor]]:
+        """As Linear's: one part, with the experts stacked, as N x K matrices."""
+        held = dict(zip(MOE_OPERANDS, self.operands(), strict=True))
+        if self.is_lossless:
+            op = prepare(self.problem, self._device, 1)
+            for name, shape in matrix_shapes(vars(op.problem)).items():
+                held[name] = lossless.unpacked(partial(op.unpack, name), held[name], shape)
+        return [{_STOCK_NAMES.get(name, name): each.detach() for name, each in held.items() if each is not None}]
+
     def check_weights(self, experts: weights.Source, *, config: Config | None = None) -> Experts:
         """Reads what `load_weights` is given, and raises what it would."""
         problem = problem_of(self.problem)
-        read = read_experts(weights.as_held(_tensors_of(experts)[0], self.dtype, self._device), config)
+        read = read_experts(weights.as_held(_tensors_of(experts)[0], self._weight_dtype, self._device), config)
         _check_order(read, problem.gate_order, self.first_expert)
         for matrix, (count, n, k) in zip((read.w1, read.w2), matrix_shapes(vars(problem)).values(), strict=True):
             if len(matrix.values) != count:
                 raise ValueError(f"the new weights have {len(matrix.values)} experts, but the layer has {count}")
             weights.check_fits(matrix, problem, n, k)
+        if self.is_lossless:
+            _operands_for(problem, read.w1, read.w2)  # only packing can tell whether they fit
         return read
 
     def load_weights(self, experts: weights.Source, *, config: Config | None = None) -> None:

@@ -34,6 +34,14 @@ def problem_of(text: str) -> Any:
     return _KINDS[kind](max_m=0, **fields)
 
 
+def is_lossless(problem: Any) -> bool:
+    return bool(problem.weights == "bf16" and problem.layout == "packed")
+
+
+def is_packed(problem: Any) -> bool:
+    return problem.weights in FOUR_BIT or problem.layout == "packed"
+
+
 def with_fields(text: str, **fields: Any) -> str:
     return text_of(dataclasses.replace(problem_of(text), **fields))
 
@@ -42,7 +50,7 @@ def in_dtype(text: str, dtype: torch.dtype) -> str:
     """The problem with `dtype` for its 16-bit tensors. Packed weights keep the activations that they are packed for."""
     problem = problem_of(text)
     names = ["bias_format", "logit_format"]
-    if problem.weights not in FOUR_BIT:
+    if not is_packed(problem):
         names += ["weights", "activations", "output"]
     halves = [name for name in names if DTYPE_OF.get(getattr(problem, name, "")) in HALVES]
     return with_fields(text, **dict.fromkeys(halves, FORMAT_OF[dtype]))

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -41,6 +40,22 @@ def _naming(layer_name: str) -> Iterator[None]:
         yield
     except (ValueError, NotImplementedError) as error:
         raise type(error)(f"{layer_name or 'the layer'}: {error}") from None
+
+
+def _whole_parts(layer: Linear | MoE, given: dict[int, dict[str, Tensor]]) -> list[dict[str, Tensor]]:
+    """A lossless layer still has the tensors that are not given."""
+    if isinstance(layer, MoE):
+        new = transposed(given[0]) if layer.source_is_transposed else given[0]
+        absent = {"gate_up_proj", "down_proj"} - new.keys()
+        if not layer.is_lossless or not absent or any(name[:1].isdigit() for name in new):
+            return [new]
+        return [{name: each for name, each in layer.original_parts()[0].items() if name in absent} | new]
+    missing = [name for position, name in enumerate(layer.part_names) if position not in given]
+    if not missing:
+        return [given[position] for position in sorted(given)]
+    if not layer.is_lossless:
+        raise ValueError(f"it is quantised as a whole, so {' and '.join(missing)} must come in the same call")
+    return [given.get(position) or {"weight": old["weight"]} for position, old in enumerate(layer.original_parts())]
 
 
 class _Update:
@@ -87,15 +102,8 @@ class _Update:
                     self._to_convert[layer_name, layer][0].setdefault("weight", new_by_id[id(shared)])
 
     def _checked_conversion(self, layer: Linear | MoE, given: dict[int, dict[str, Tensor]]) -> Callable[[], None]:
-        if isinstance(layer, MoE):
-            parts = [transposed(given[0]) if layer.source_is_transposed else given[0]]
-        else:
-            missing = [name for position, name in enumerate(layer.part_names) if position not in given]
-            if missing:
-                raise ValueError(f"it is quantised as a whole, so {' and '.join(missing)} must come in the same call")
-            parts = [given[position] for position in sorted(given)]
-        layer.check_weights(*parts, config=self._config)
-        return partial(layer.load_weights, *parts, config=self._config)
+        layer.check_weights(*_whole_parts(layer, given), config=self._config)
+        return lambda: layer.load_weights(*_whole_parts(layer, given), config=self._config)
 
     def write(self) -> None:
         conversions = {}
@@ -122,7 +130,7 @@ def load_weights(model: nn.Module, tensors: Mapping[str, Tensor], *, config: Con
     """Writes `tensors`, under the names that they had before `swap_layers`, into the model's present memory.
 
     They are fused, rounded and packed as the model's were, so CUDA graphs and compiled code stay valid. Any subset may
-    be given, but the weights of a quantised layer come together. `config` is by default the model's
+    be given, but the weights of a rounded layer come together. `config` is by default the model's
     quantization_config.
     """
     if not isinstance(tensors, Mapping):

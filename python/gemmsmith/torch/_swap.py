@@ -14,14 +14,17 @@ from torch import Tensor, nn
 
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._linear import Linear
+from gemmsmith.torch._lossless import LOSSLESS
 from gemmsmith.torch._model_checks import check_globs, check_scales_were_loaded
 from gemmsmith.torch._module import WeightModule
 from gemmsmith.torch._moe import MoE
 from gemmsmith.torch._problems import HALVES
+from gemmsmith.torch._saving import SaveOriginal
 from gemmsmith.torch._weights import check_quantize
 
 # What quantised checkpoints leave in 16 bits: the head and the routers.
-UNQUANTIZED = ("lm_head", "*.lm_head", "*.gate", "*.router", "*.shared_expert_gate")
+_ROUTERS = ("*.gate", "*.router", "*.shared_expert_gate")
+UNQUANTIZED = ("lm_head", "*.lm_head", *_ROUTERS)
 
 # A checkpoint in a format that we do not know has tensors of the wrong shapes.
 _REFUSALS = (NotImplementedError, ValueError)
@@ -107,6 +110,9 @@ class _Sharing:
         self._tied = {key for key, count in Counter(id(each) for _, each in owned).items() if count > 1}
         self._kept = self._tied & {id(each) for module, each in owned if not isinstance(module, nn.Linear)}
 
+    def is_tied(self, module: nn.Module) -> bool:
+        return any(id(each) in self._tied for each in module.parameters(recurse=False))
+
     def replacement_of(self, old: nn.Module) -> nn.Module | None:
         return self._replacements.get(old)
 
@@ -142,7 +148,7 @@ class _Swapper:
         kept = set(map(self.is_unquantized, names))
         if self.quantize is not None and len(kept) > 1:
             raise NotImplementedError("only some of its parts are quantised")
-        return {"quantize": None if kept.pop() else self.quantize, **self.settings}
+        return {"quantize": None if kept.pop() else self.quantize, "name": " and ".join(names), **self.settings}
 
     def dtype_for(self, layer: nn.Module) -> torch.dtype | None:
         """The model's, for quantised weights, which do not show it."""
@@ -153,6 +159,11 @@ class _Swapper:
         patterns.check_wrapper(parent)
         parts = [parent.get_submodule(name) for name in names]
         options = self.options(*(prefix + name for name in names))
+        # Another holder needs the plain weights anyway, and a plain layer computes the same.
+        if options["quantize"] == LOSSLESS and (
+            any(map(self.sharing.is_tied, parts)) or patterns.reads_weight_of(parent, names)
+        ):
+            options["quantize"] = None
         if options["quantize"] and patterns.reads_weight_of(parent, names):
             raise NotImplementedError(f"{type(parent).__name__} reads its weight, so it cannot be quantised")
         layer = Linear(*parts, dtype=self.dtype_for(parts[0]), **options, **more)
@@ -209,14 +220,14 @@ class _Swapper:
                 self.swapped += 1
 
 
-def _guard(model: nn.Module, is_renamed: bool) -> None:
+def _guard(model: nn.Module, is_renamed: bool, is_lossless: bool) -> None:
     for module in model.modules():
         if isinstance(module, WeightModule) or not any(isinstance(each, WeightModule) for each in module.modules()):
             continue
         vars(module)["_apply"] = CheckedApply(module)
         # peft saves the adapters alone.
         if is_renamed and hasattr(module, "save_pretrained") and not patterns.is_from_peft(module):
-            vars(module)["save_pretrained"] = _refuse_to_save
+            vars(module)["save_pretrained"] = SaveOriginal(module) if is_lossless else _refuse_to_save
 
 
 def swap_layers(
@@ -230,19 +241,24 @@ def swap_layers(
     """Replaces a model's linear layers and experts in place, fusing q/k/v and gate/up where that is the same function.
 
     `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", except within modules whose names match a glob of
-    `unquantized`. Without `fuse`, 16-bit layers keep their parameters' names. Adapters stay as they are. Returns the
-    other layers that were left, each with the reason.
+    `unquantized`. With "lossless" it packs BF16 into 12 bits, and by default the head too, unless that is tied. Without
+    `fuse`, plain 16-bit layers keep their parameters' names. Adapters stay as they are. Returns the other layers that
+    were left, each with the reason.
     """
     check_quantize(quantize)
     globs = (unquantized,) if isinstance(unquantized, str) else tuple(unquantized)
     if unquantized is not UNQUANTIZED:
         check_globs(model, globs)
+    elif quantize == LOSSLESS:
+        globs = _ROUTERS
+    if quantize == LOSSLESS and not any(each.dtype == torch.bfloat16 for each in model.parameters()):
+        raise ValueError('"quantize" is lossless, which is for BF16 weights, but the model has none')
     config = patterns.quantization_config_of(model)
     check_scales_were_loaded(model, config)
     swapper = _Swapper(model, quantize, globs, fuse, config=config, batch_invariant=batch_invariant)
     names = set(model.state_dict())
     swapper.visit(model, "")
-    _guard(model, is_renamed=set(model.state_dict()) != names)
+    _guard(model, is_renamed=set(model.state_dict()) != names, is_lossless=quantize == LOSSLESS)
     if swapper.swapped == 0 and not swapper.left:
         raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
     if swapper.left:

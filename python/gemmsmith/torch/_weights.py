@@ -11,6 +11,7 @@ from gemmsmith import Quantize
 from gemmsmith._arrays import dtype_name
 from gemmsmith._formats import FORMATS, TABLES, formats_for_checkpoint
 from gemmsmith.torch._checkpoint import Stored
+from gemmsmith.torch._lossless import LOSSLESS
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, HALVES
 from gemmsmith.torch._runners import runner_on, stream_on
 
@@ -43,8 +44,8 @@ def check_options(options: Mapping[str, Any], op: str) -> None:
 
 
 def check_quantize(format_: str | None) -> None:
-    if format_ not in (None, *_ROUNDED_FORMATS):
-        raise ValueError(f'"quantize" is {format_!r}, but must be nvfp4, fp8_row or None')
+    if format_ not in (None, LOSSLESS, *_ROUNDED_FORMATS):
+        raise ValueError(f'"quantize" is {format_!r}, but must be lossless, nvfp4, fp8_row or None')
 
 
 def _check_finite(stored: Stored, format_: str) -> None:
@@ -55,7 +56,7 @@ def _check_finite(stored: Stored, format_: str) -> None:
 def quantized(stored: Stored, format_: str | None) -> Stored:
     """Rounds 16-bit weights to the nearest value of a narrower format. Others stay as they are."""
     check_quantize(format_)
-    if format_ is None or stored.format not in DTYPE_OF:
+    if format_ is None or format_ == LOSSLESS or stored.format not in DTYPE_OF:
         return stored
     _check_finite(stored, format_)
     x = stored.values.flatten(0, -2).contiguous()
@@ -105,7 +106,11 @@ def problem_fields(stored: Stored, dtype: torch.dtype, *, experts: bool = False)
 
 
 def pack(pack_into: Callable[..., object], size: int, stored: Stored, activations: str) -> Tensor:
-    assert stored.scales is not None
+    packed = stored.values.new_empty(size, dtype=torch.uint8)
+    stream = stream_on(packed.device)
+    if stored.scales is None:
+        pack_into(stored.values.contiguous(), None, packed, stream=stream)
+        return packed
     dtype = DTYPE_OF[activations]
     scales = stored.scales.to(dtype) if FORMATS[stored.format].scaling == "group" else stored.scales
     if scales.dtype != stored.scales.dtype and not torch.equal(scales.to(stored.scales.dtype), stored.scales):
@@ -113,9 +118,7 @@ def pack(pack_into: Callable[..., object], size: int, stored: Stored, activation
             f'the INT4 scales are {dtype_name(stored.scales.dtype)}, and "dtype" {dtype_name(dtype)} would round '
             "them; use their dtype, or convert them yourself"
         )
-    packed = stored.values.new_empty(size, dtype=torch.uint8)
     zeros = None if stored.zeros is None else stored.zeros.contiguous()
-    stream = stream_on(packed.device)
     pack_into(stored.values.contiguous(), scales.contiguous(), packed, zeros=zeros, source=stored.source, stream=stream)
     return packed
 
