@@ -79,8 +79,10 @@ def test_a_hand_fused_kernel_may_pass_codes_and_scales(checkpoint):
     assert distance(out, (codes.float() * scales) @ (layer.weight.float() * layer.weight_scale).T) < 0.004
 
 
-@pytest.mark.parametrize("format_", ["bf16", "ct_int4", "ct_fp8_channel"])
-def test_a_lora_adapter_adds_its_term(checkpoint, tmp_path, format_):
+@pytest.mark.parametrize(
+    ("format_", "lossless"), [("bf16", False), ("bf16", True), ("ct_int4", False), ("ct_fp8_channel", False)]
+)
+def test_a_lora_adapter_adds_its_term(checkpoint, tmp_path, format_, lossless):
     from vllm.lora.layers import LoRAMapping
     from vllm.lora.request import LoRARequest
     from vllm.lora.worker_manager import LRUCacheWorkerLoRAManager
@@ -88,7 +90,7 @@ def test_a_lora_adapter_adds_its_term(checkpoint, tmp_path, format_):
     folder = checkpoint("qwen3", format_)
     shapes = {name: weight.shape for name, weight in dequantised(tensors_in(folder)).items() if "_proj" in name}
     added = save_adapter(tmp_path / "adapter", shapes)
-    engine = Engine(folder, enable_lora=True, max_lora_rank=8)
+    engine = Engine(folder, {"lossless": lossless}, enable_lora=True, max_lora_rank=8)
     with engine.context():
         manager = LRUCacheWorkerLoRAManager(engine.config, torch.device("cpu"), engine.model.embedding_modules)
         engine.model = manager.create_lora_manager(engine.model, engine.config)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from gemmsmith import Runner
-from gemmsmith.torch._problems import problem_of
+from gemmsmith.torch._problems import is_lossless, problem_of
 from gemmsmith.vllm._parameters import empty_copied_scales, own_parameters
 from gemmsmith.vllm._report import Left
 
@@ -39,6 +39,8 @@ class Claim(ABC):
         self.problem = ""
         self.fusion: dict[str, Any] = {}
         """The options of our module that take over a neighbour's work."""
+        self.quantize: str | None = None
+        """Our module's option: "lossless" for BF16 weights that are to be packed."""
         self.is_processed = False
         self.refusal: str | None = None
 
@@ -57,6 +59,14 @@ class Claim(ABC):
     @abstractmethod
     def describe(self) -> str: ...
 
+    @property
+    def is_lossless(self) -> bool:
+        return is_lossless(problem_of(self.problem))
+
+    @property
+    def format(self) -> str:
+        return "lossless bf16" if self.is_lossless else str(problem_of(self.problem).weights)
+
     def demands(self) -> list[Demand]:
         return [Demand(self.problem, self.max_m)]
 
@@ -64,7 +74,14 @@ class Claim(ABC):
         """Claims of one kind have one problem."""
         tensors = [(name, tuple(p.shape), p.dtype) for name, p in own_parameters(self.layer).items()]
         return repr(
-            (type(self.layer), type(self.stock), type(getattr(self.layer, "scheme", None)), tensors, self.fusion)
+            (
+                type(self.layer),
+                type(self.stock),
+                type(getattr(self.layer, "scheme", None)),
+                tensors,
+                self.fusion,
+                self.quantize,
+            )
         )
 
     def install(self) -> None:
@@ -84,9 +101,13 @@ class Claim(ABC):
             self._set_method(self.stock)
             self.stock.process_weights_after_loading(self.layer)
             return
+        if self.is_processed and self.is_lossless and not module.is_lossless:
+            raise ValueError(f'the new weights of {self.name} cannot be packed; start without the option "lossless"')
         if self.is_processed and module.problem != self.problem:
             raise ValueError(f"the new weights of {self.name} are for {module.problem}, but it runs {self.problem}")
         self.problem = module.problem
+        if not module.is_lossless:
+            self.quantize = None  # later weights must fit the same memory
         self.adopt(module)
         empty_copied_scales(self.layer, module.operands())
         self.is_processed = True

@@ -79,7 +79,7 @@ class DenseClaim(Claim):
         return read_matrix(self.layer, self.stock, self.widths, self.k)
 
     def build(self) -> Linear:
-        return Linear(self._read(), dtype=self.dtype, **self.fusion)
+        return Linear(self._read(), dtype=self.dtype, quantize=self.quantize, name=self.name, **self.fusion)
 
     def _biased(self) -> str:
         return with_fields(self.problem, bias="channel", bias_format=FORMAT_OF[self.dtype])
@@ -102,10 +102,12 @@ class DenseClaim(Claim):
         return [Demand(problem, self.max_m) for problem in problems]
 
     def describe(self) -> str:
-        what = f"{problem_of(self.problem).weights} {'head' if self.is_head else 'linear'}"
+        what = f"{self.format} {'head' if self.is_head else 'linear'}"
         return f"{what} with {self.fusion['nonlinearity']}" if self.fusion else what
 
     def method(self) -> DenseMethod:
+        if self.quantize is not None:
+            return DenseMethod(self)
         if isinstance(self.stock, UnquantizedEmbeddingMethod):
             return SixteenBitHeadMethod(self)
         return (SixteenBitMethod if isinstance(self.stock, UnquantizedLinearMethod) else DenseMethod)(self)

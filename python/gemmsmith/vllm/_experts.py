@@ -12,7 +12,6 @@ from gemmsmith.torch import MoE
 from gemmsmith.torch._checkpoint import Stored
 from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts
 from gemmsmith.torch._operators import moe
-from gemmsmith.torch._problems import problem_of
 from gemmsmith.vllm._claim import Claim
 from gemmsmith.vllm._matrices import read_matrix
 from gemmsmith.vllm._parameters import hold, hold_weights
@@ -134,13 +133,15 @@ class ExpertsClaim(Claim):
 
     def build(self) -> MoE:
         bias = bias_of(self.router) if self.fusion else None
-        return MoE(self._read(), router_bias=bias, **self.options, **self.fusion)
+        return MoE(
+            self._read(), router_bias=bias, quantize=self.quantize, name=self.name, **self.options, **self.fusion
+        )
 
     def kind(self) -> str:
         return super().kind() + repr(self.options)
 
     def describe(self) -> str:
-        return f"{problem_of(self.problem).weights} experts" + (" with their router" if self.fusion else "")
+        return f"{self.format} experts" + (" with their router" if self.fusion else "")
 
     def method(self) -> Any:
         stock_class: type = type(self.stock)

@@ -17,6 +17,7 @@ class Options:
     leave: tuple[str, ...] = ()
     fuse: bool = True
     vllm_quantizer: bool = False
+    lossless: bool = False
     force: bool = False
     strict: bool = False
 

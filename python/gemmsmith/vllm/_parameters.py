@@ -6,6 +6,8 @@ CUDA graphs hold the operands' addresses, and vLLM reloads in one of two ways:
   result into the old parameter of the same name.
 - Directly: it views each of the checkpoint's parameters in its old shape again, at the place where it now starts, loads
   into that, and has us process the layer. So those that were packed need room, which they find in the packed weights.
+
+BF16 finds none in its 12 bits, so a model with such layers reloads layer by layer.
 """
 
 from collections.abc import Iterable
@@ -57,6 +59,10 @@ def hold_weights(layer: nn.Module, role: str, weights: Tensor, source: Stored) -
     emptied = [
         parameter for known, parameter in parameters.items() if known != name and _storage(parameter) in storages
     ]
+    if source.format == "bf16":
+        for parameter in emptied:
+            parameter.data = parameter.data.new_empty(0)
+        return hold(layer, role, weights)
     if name in parameters:  # a direct reload: they have their room
         for parameter in emptied:
             _empty(parameter)
@@ -79,3 +85,7 @@ def empty_copied_scales(layer: nn.Module, operands: Iterable[Tensor | None]) -> 
     for name, parameter in own_parameters(layer).items():
         if "weight" in name and "scale" in name and _storage(parameter) not in in_use:
             _empty(parameter)
+
+
+def rule_out_direct_reloads(model: nn.Module) -> None:
+    vars(model).pop("_ckpt_param_names", None)  # vLLM's record for them, without which it goes layer by layer

@@ -21,6 +21,8 @@ class Report:
     """By a layer's name, what it now runs, such as "int4 linear with swiglu"."""
     left: dict[str, str] = field(default_factory=dict)
     """By a layer's name, why it stays vLLM's."""
+    plain: list[str] = field(default_factory=list)
+    """The layers that the option "lossless" was for, but that could not be packed."""
     tactics: str = ""
     """Where the choice of kernels comes from."""
 
@@ -35,6 +37,9 @@ class Report:
             distinct = list(dict.fromkeys(names))
             shown = ", ".join(distinct[:4]) + (", ..." if len(distinct) > 4 else "")
             lines.append(f"  Left {len(names)} to vLLM ({shown}): {reason}.")
+        if self.plain:
+            more = f" and {len(self.plain) - 1} more" if len(self.plain) > 1 else ""
+            lines.append(f"  Kept plain, since lossless packing cannot serve them: {self.plain[0]}{more}.")
         return "\n".join(lines)
 
 

@@ -1,5 +1,6 @@
 """Lists a model's layers, and says which of them vLLM's settings and the model's code allow us to take."""
 
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,6 +14,7 @@ from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead, VocabParallelEmbedding
 from vllm.platforms import current_platform
 
+from gemmsmith.torch._lossless import LOSSLESS
 from gemmsmith.vllm._claim import Claim
 from gemmsmith.vllm._dense import DenseClaim
 from gemmsmith.vllm._experts import ExpertsClaim
@@ -23,6 +25,7 @@ from gemmsmith.vllm._options import Options
 from gemmsmith.vllm._report import Left
 
 _MOE_RUNNERS = ("MoERunner", "TransformersMoERunner")
+_PACKED_ROWS = 64
 
 
 def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -54,6 +57,9 @@ class Survey:
     def __init__(self, model: nn.Module, config: Any, options: Options) -> None:
         self.model, self.config, self.options = model, config, options
         self.opened = opened_layers(model)
+        self.holders = Counter(
+            each.data_ptr() for module in model.modules() for each in module.parameters(recurse=False)
+        )
 
     def claim(self, name: str, layer: Any) -> Claim:
         """Raises Left for a layer that must stay vLLM's."""
@@ -68,8 +74,22 @@ class Survey:
         if is_opened and (is_quantised or isinstance(layer, RoutedExperts)):
             raise Left("the model's code reads its weights in vLLM's layout")
         if isinstance(layer, RoutedExperts):
-            return self._claim_experts(name, layer, parent)
-        return self._claim_dense(name, layer, parent, may_fuse=not is_opened)
+            claim = self._claim_experts(name, layer, parent)
+        else:
+            claim = self._claim_dense(name, layer, parent, may_fuse=not is_opened)
+        if self.options.lossless and not is_quantised and not is_opened and self._gains_from_packing(layer):
+            claim.quantize = LOSSLESS
+        return claim
+
+    def _gains_from_packing(self, layer: Any) -> bool:
+        """Not if the plain weights stay in memory for another reader, or are padded to more than they were."""
+        if isinstance(layer, RoutedExperts):
+            return True
+        if isinstance(layer, VocabParallelEmbedding):
+            # A draft model may take the head's weights for its own.
+            is_own = isinstance(layer, ParallelLMHead) and self.config.speculative_config is None
+            return is_own and self.holders[layer.weight.data_ptr()] == 1
+        return bool(self.holders[layer.weight.data_ptr()] == 1 and len(layer.weight) >= _PACKED_ROWS)
 
     def _check_engine(self) -> None:
         config, offload = self.config, self.config.offload_config

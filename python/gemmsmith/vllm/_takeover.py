@@ -18,6 +18,7 @@ from gemmsmith.vllm import _speed as speed
 from gemmsmith.vllm import _tuning as tuning
 from gemmsmith.vllm._claim import REFUSALS, Claim, Demand
 from gemmsmith.vllm._options import read_options
+from gemmsmith.vllm._parameters import rule_out_direct_reloads
 from gemmsmith.vllm._report import Left, Report, logger, reports
 from gemmsmith.vllm._survey import Survey, layers_of
 
@@ -34,6 +35,7 @@ class Takeover:
         self.report = Report()
         self.claims: list[Claim] = []
         self.has_begun = False
+        self._to_pack: set[str] = set()
         self._problems: dict[str, str] = {}
 
     def begin(self, model: nn.Module) -> None:
@@ -62,6 +64,7 @@ class Takeover:
                 self.report.left[name] = str(reason)
         if not self.claims:
             return
+        self._to_pack = {claim.name for claim in self.claims if claim.quantize}
         self.device: torch.device = next(self.claims[0].layer.parameters()).device
         with tuning.quietly():
             gs.configure()
@@ -77,6 +80,9 @@ class Takeover:
         self.report.left |= {claim.name: claim.refusal for claim in self.claims if claim.refusal}
         taken = [claim for claim in self.claims if claim.is_processed]
         self.report.taken = {claim.name: claim.describe() for claim in taken}
+        self.report.plain = [claim.name for claim in taken if claim.name in self._to_pack and not claim.is_lossless]
+        if any(claim.is_lossless for claim in taken):
+            rule_out_direct_reloads(model)
         # Now, so that no request waits for kernels to load and vLLM's count of memory includes them.
         for demand in _demands_of(taken):
             for m in tuning.bucket_ends(demand.max_m):
@@ -101,7 +107,7 @@ class Takeover:
                 )
 
     def _keep(self, check: Callable[[Claim], None]) -> None:
-        """Keeps the claims that pass, if need be without their fusion."""
+        """Keeps the claims that pass, if need be unpacked, or without their fusion."""
 
         def refusal_of(claim: Claim) -> str | None:
             try:
@@ -112,6 +118,9 @@ class Takeover:
 
         for claim in self.claims:
             reason = refusal_of(claim)
+            if reason and claim.quantize:
+                claim.quantize = None
+                reason = refusal_of(claim)
             if reason and claim.fusion:
                 claim.fusion = {}
                 reason = refusal_of(claim)
