@@ -21,8 +21,9 @@ def test_every_epilogue_passes_on_the_host(gemmsmith, workload):
     assert failures(gemmsmith.json("check", workload, "--device", "host", "--m", 9, "--sample", 1, "-j", 2)) == []
 
 
-def test_our_kernels_pass_on_a_gpu(gemmsmith, workload, gpu):
-    assert failures(gemmsmith.json("check", workload, "--sample", 1, "-j", 4, timeout=600)) == []
+@pytest.mark.parametrize("limits", [(), ("--limit", "compute_capability=86")])
+def test_our_kernels_pass_on_a_gpu(gemmsmith, workload, gpu, limits):
+    assert failures(gemmsmith.json("check", workload, *limits, "--sample", 1, "-j", 4, timeout=600)) == []
 
 
 def test_packed_weights_stay_on_the_tensor_cores_and_never_reach_a_plain_kernel(gemmsmith, workload):

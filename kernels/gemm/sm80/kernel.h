@@ -16,10 +16,10 @@
 namespace gs {
 
 template <Format kWeights = Tile::kWeights>
-GS_DEVICE void multiply_stage(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer, int slot,
-                              Accumulators& acc) {
+GS_DEVICE void multiply_stage(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer,
+                              const WorkItem& item, int slot, Accumulators& acc) {
   if constexpr (Tile::kMainLoop != MainLoop::kPromoted) {
-    multiply_stage_16bit<kWeights>(args, format, consumer, slot, acc);
+    multiply_stage_16bit<kWeights>(args, format, consumer, item, slot, acc);
   } else if constexpr (kWeights == Format::kFp8Block) {
     multiply_stage_fp8<ScalesWithTokensOnB>(args, consumer, slot, acc);
   } else {
@@ -39,7 +39,7 @@ GS_DEVICE void mainloop(const Sm80Args& args, const PackedFormat& format, const 
     ptx::cp_async_wait_group<Sm80Shape::kMostStages - 2>(args.stages - 2);
     __syncthreads();
     loader.load(step + args.stages - 1, free_slot);
-    multiply_stage(args, format, consumer, slot, acc);
+    multiply_stage(args, format, consumer, item, slot, acc);
     free_slot = slot;
     slot = slot + 1 == args.stages ? 0 : slot + 1;
   }

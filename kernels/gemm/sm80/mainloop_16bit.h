@@ -1,8 +1,8 @@
 // One stage on the 16-bit MMA: BF16 and FP16 weights as they are, and packed weights decoded in registers.
 #pragma once
 
-#include "kernels/formats/packed.h"
 #include "kernels/gemm/sm80/fragments.h"
+#include "kernels/gemm/tile/packed_words.h"
 
 namespace gs {
 
@@ -16,7 +16,7 @@ class ChunkWeights {
     block_ = block;
   }
 
-  GS_DEVICE void read(const StageFragments& stage, int step, uint32_t (&fragment)[4]) const {
+  GS_DEVICE void read(const StageFragments& stage, const Spills& /*spills*/, int step, uint32_t (&fragment)[4]) const {
     stage.load_weights(chunk_, block_, step, fragment);
   }
 
@@ -33,26 +33,28 @@ class ChunkWeights<kWeights, true> {
     const int row_tile = consumer.row_group * Tile::kMBlocks + block;
     const int index = row_tile * Tile::kChunks + consumer.slice * Tile::kSliceChunks + chunk;
     const uint8_t* packed = shared_at<uint8_t>(weight_stage(args, slot) + index * format.block_bytes());
-    codes_ = reinterpret_cast<const uint4*>(packed)[consumer.thread];
-    scales_ = Codec::load_scales(format, packed, consumer.thread / 4);
+    words_ = Words::load(format, packed, consumer.thread);
   }
 
-  GS_DEVICE void read(const StageFragments& /*stage*/, int step, uint32_t (&fragment)[4]) const {
-    const uint32_t words[kChunkSteps] = {codes_.x, codes_.y, codes_.z, codes_.w};
-    Codec::decode(Tile::kType, words[step], step, scales_, fragment);
+  // For each step in turn.
+  GS_DEVICE void read(const StageFragments& /*stage*/, const Spills& spills, int step, uint32_t (&fragment)[4]) {
+    if (step % Words::kStepsTogether == 0) words_.decode(step, spills, decoded_);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) fragment[i] = decoded_[step % Words::kStepsTogether][i];
   }
 
  private:
-  using Codec = PackedCodec<kWeights>;
+  using Words = PackedWords<kWeights>;
 
-  uint4 codes_;
-  typename Codec::Scales scales_;
+  Words words_;
+  uint32_t decoded_[Words::kStepsTogether][4];
 };
 
 template <Format kWeights>
 GS_DEVICE void multiply_stage_16bit(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer,
-                                    int slot, Accumulators& acc) {
+                                    const WorkItem& item, int slot, Accumulators& acc) {
   const StageFragments stage(args, consumer, slot);
+  const Spills spills = spills_of(args, item);
 #pragma unroll
   for (int chunk = 0; chunk < Tile::kSliceChunks; ++chunk) {
     ChunkWeights<kWeights, Tile::kDecodes> blocks[Tile::kMBlocks];
@@ -64,7 +66,7 @@ GS_DEVICE void multiply_stage_16bit(const Sm80Args& args, const PackedFormat& fo
     for (int step = 0; step < kChunkSteps; ++step) {
       uint32_t weights[Tile::kMBlocks][4];
 #pragma unroll
-      for (int block = 0; block < Tile::kMBlocks; ++block) blocks[block].read(stage, step, weights[block]);
+      for (int block = 0; block < Tile::kMBlocks; ++block) blocks[block].read(stage, spills, step, weights[block]);
       // Left to itself the assembler loads several steps' tokens ahead, and the widest tiles then spill.
       if (Tile::kMBlocks * Tile::kN >= 256 && step > 0) __syncwarp();
 #pragma unroll

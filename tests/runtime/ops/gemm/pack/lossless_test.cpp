@@ -126,7 +126,7 @@ GS_TEST_ON_BOTH_DEVICES(lossless_round_trip, "packing BF16 and unpacking it give
   }
 }
 
-GS_TEST_ON_BOTH_DEVICES(lossless_any_value, "any finite BF16 survives among neighbours of any size", "[lossless]") {
+GS_TEST_ON_EVERY_FAMILY(lossless_any_value, "any finite BF16 survives among neighbours of any size", "[lossless]") {
   Rig rig(device);
   constexpr int64_t kRows = 2 * int64_t{0x7F80};
   const Packed packed = {rig, lossless(kRows, 128)};
@@ -141,7 +141,7 @@ GS_TEST_ON_BOTH_DEVICES(lossless_any_value, "any finite BF16 survives among neig
   CHECK(bit_difference(packed.unpack(), weights) == "equal");
 }
 
-GS_TEST_ON_BOTH_DEVICES(lossless_stored, "layout 1 of packed BF16 has the bytes that users stored", "[lossless]") {
+GS_TEST_ON_EVERY_FAMILY(lossless_stored, "layout 1 of packed BF16 has the bytes that users stored", "[lossless]") {
   constexpr int64_t kK = 200;
   Rig rig(device);
   const Bits weights = every_kind(kK);
@@ -157,7 +157,7 @@ GS_TEST_ON_BOTH_DEVICES(lossless_stored, "layout 1 of packed BF16 has the bytes 
   CHECK(bit_difference(read, weights) == "equal");
 }
 
-GS_TEST_ON_BOTH_DEVICES(lossless_identity, "every tactic multiplies the identity into the BF16 weights", "[lossless]") {
+GS_TEST_ON_EVERY_FAMILY(lossless_identity, "every tactic multiplies the identity into the BF16 weights", "[lossless]") {
   constexpr int64_t kK = 840;
   Rig rig(device);
   const Bits weights = every_kind(kK);
