@@ -20,12 +20,16 @@ constexpr int64_t kSampleRows = 4096;  // taller matrices repeat them
 constexpr int kCopies = 16;            // launches rotate through them, so that none finds its data in the L2
 constexpr int kRounds = 5;
 
-// Normal weights, of which one block of 64 x 64 in a thousand has this many 2^30 times as large, in its first rows.
-std::vector<uint16_t> sample_weights(int outliers) {
+std::vector<uint16_t> normal_weights() {
   std::mt19937 random(1);
   std::normal_distribution<float> normal(0, 0.02F);
   std::vector<uint16_t> weights(kSampleRows * kK);
   for (uint16_t& weight : weights) weight = std::bit_cast<uint32_t>(normal(random)) >> 16;
+  return weights;
+}
+
+// One block of 64 x 64 in a thousand gets this many weights that are 2^30 times as large, in its first rows.
+std::vector<uint16_t> with_outliers(std::vector<uint16_t> weights, int outliers) {
   for (int64_t block = 0; block < kSampleRows * kK / 4096; block += 1000) {
     const int64_t corner = block / (kK / 64) * 64 * kK + block % (kK / 64) * 64;
     for (int i = 0; i < outliers; ++i) weights[corner + i * kK] += 30 << 7;
@@ -44,10 +48,11 @@ double median_us(const Platform& platform, const Launch& launch) {
   return times[kRounds / 2];
 }
 
-void measure(Platform& platform, const gm::Runner& runner, int64_t n, int outliers) {
+void measure(Platform& platform, const gm::Runner& runner, const std::vector<uint16_t>& normal, int64_t n,
+             int outliers) {
   const auto op =
       runner.prepare(gm::Gemm{.n = n, .k = kK, .layout = gm::Layout::packed, .constant_weights = true, .max_m = 1});
-  const std::vector<uint16_t> sample = sample_weights(outliers);
+  const std::vector<uint16_t> sample = with_outliers(normal, outliers);
   auto* plain = static_cast<uint16_t*>(platform.allocate(2 * n * kK * kCopies));
   platform.copy(plain, sample.data(), 2 * sample.size());
   for (int64_t row = kSampleRows; row < n * kCopies; row += kSampleRows) {
@@ -80,9 +85,10 @@ void measure(Platform& platform, const gm::Runner& runner, int64_t n, int outlie
 int main() try {
   Platform platform(true);
   const gm::Runner runner({.strict = true});
+  const std::vector<uint16_t> normal = normal_weights();
   std::puts("     N  outliers  pack_us  TB/s  unpack_us  TB/s  product_us");
   for (const int64_t n : {4096, 28672}) {
-    for (const int outliers : {0, 1, 64}) measure(platform, runner, n, outliers);
+    for (const int outliers : {0, 1, 64}) measure(platform, runner, normal, n, outliers);
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

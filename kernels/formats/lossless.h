@@ -83,8 +83,28 @@ struct Lossless {
     for (int i = 0; i < 4; ++i) pairs[i] = times_power(codes[i] & kCodeBits, powers, i % 2);
   }
 
-  // Unless this holds for one of a strip's row words, `restore` has nothing to do.
-  GS_PORTABLE static bool needs_restoring(uint32_t row_word) { return (row_word & ~kPowerBits) != 0; }
+  GS_PORTABLE static bool has_patch(uint32_t row_word) { return (row_word & 0xFF00FF00) != 0; }
+
+  // Unless this holds for one of a strip's row words, its patches are all that `restore` applies.
+  GS_PORTABLE static bool is_raised_or_spilled(uint32_t row_word) {
+    return (row_word & (kRaisedBits | kSpilled << 16)) != 0;
+  }
+
+  // Unless this holds for one of a strip's row words, `restore` has nothing to do for these steps.
+  template <int kSteps>
+  GS_PORTABLE static bool needs_restoring(uint32_t row_word, int first_step) {
+    constexpr uint32_t kStepBits = uint32_t{kPackedSteps - kSteps} << 24;
+    return is_raised_or_spilled(row_word) ||
+           (has_patch(row_word) && (row_word & kStepBits) == static_cast<uint32_t>(first_step) << 24);
+  }
+
+  template <int kSteps>
+  GS_PORTABLE static void apply_patch(uint32_t patch, uint32_t lane, int first_step, uint32_t (&pairs)[kSteps][4]) {
+    const uint32_t place = (patch >> 6) - 4 * (kPackedSteps * lane + first_step);
+    const uint32_t chosen = place < 4 * kSteps ? 1U << place : 0;
+    const uint32_t bits = (patch & 31) << (10 + (patch >> 1 & 16));
+    for (int i = 0; i < 4 * kSteps; ++i) flip_if(chosen & 1U << i, bits, pairs[i / 4][i % 4]);
+  }
 
   // Completes the decoded pairs of a thread's steps from `first_step` on.
   template <int kSteps>
@@ -105,10 +125,7 @@ struct Lossless {
     }
     GS_ROLLED
     for (int next = 1; patch != 0; ++next) {
-      const uint32_t place = (patch >> 6) - 4 * (kPackedSteps * lane + first_step);
-      const uint32_t chosen = place < 4 * kSteps ? 1U << place : 0;
-      const uint32_t bits = (patch & 31) << (10 + (patch >> 1 & 16));
-      for (int i = 0; i < 4 * kSteps; ++i) flip_if(chosen & 1U << i, bits, pairs[i / 4][i % 4]);
+      apply_patch(patch, lane, first_step, pairs);
       patch = next < kPatches ? patch_in(strip[next]) : 0;
     }
   }
@@ -147,7 +164,6 @@ struct Lossless {
     return reinterpret_cast<const uint32_t*>(block + kRowWordsOffset);
   }
 
- private:
   GS_PORTABLE static uint32_t patch_in(uint32_t row_word) {
 #ifdef __CUDACC__
     return __byte_perm(row_word, 0, 0x4431);
@@ -156,6 +172,7 @@ struct Lossless {
 #endif
   }
 
+ private:
   // Opaque, or the compiler would index the pairs, and so move them from registers to memory.
   GS_PORTABLE static void flip_if(uint32_t condition, uint32_t bits, uint32_t& pair) {
 #ifdef __CUDACC__

@@ -60,9 +60,21 @@ struct PackedWords<Format::kBf16> {
       Lossless::decode({planes[0].of_step[step], planes[1].of_step[step], planes[2].of_step[step]}, row_word,
                        fragments[i]);
     }
-    if (__any_sync(~0U, Lossless::needs_restoring(row_word))) {
-      Lossless::restore(block, thread, row_word, first_step, spills, fragments);
+    if (!__any_sync(~0U, Lossless::needs_restoring<kSteps>(row_word, first_step))) return;
+    if (__any_sync(~0U, Lossless::is_raised_or_spilled(row_word))) {
+      return Lossless::restore(block, thread, row_word, first_step, spills, fragments);
     }
+    // One strip in 14 gets here, and its whole warpgroup waits. So the patches come from the lanes that hold them
+    // already, four lanes each, and no branch can diverge.
+    uint32_t holders = __ballot_sync(~0U, Lossless::has_patch(row_word));
+    int holder = 0;
+#pragma unroll 1
+    do {
+      Lossless::apply_patch(Lossless::patch_in(__shfl_sync(~0U, row_word, holder)), thread % 32U, first_step,
+                            fragments);
+      holder += 4;
+      holders >>= 4;
+    } while (holders != 0);
   }
 };
 
