@@ -147,3 +147,19 @@ def test_new_weights_are_loaded_in_place_one_at_a_time_or_not_at_all(device, fam
         gs.load_weights(model, {name: tensor.float()})
     assert have_same_bits(gs.original_weights(model), new)
     assert [each.data_ptr() for each in model.parameters()] == addresses
+
+
+def test_a_pretrained_model_packs_whole(device):
+    transformers = pytest.importorskip("transformers", minversion="5")
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16).to(device)
+    except OSError:
+        pytest.skip(f"{name} cannot be fetched")
+    model.lm_head.weight = nn.Parameter(model.lm_head.weight.clone())  # untied, so that it is packed too
+    before = model.state_dict()
+    assert gs.swap_layers(model, quantize="lossless") == {}
+    layers = [each for each in model.modules() if isinstance(each, gs.Linear)]
+    assert len(layers) == 121
+    assert all(8 * each.codes.nbytes <= 12.5 * sum(each.part_rows) * each.in_features for each in layers)
+    assert have_same_bits(gs.original_weights(model), before)
