@@ -129,6 +129,17 @@ def test_a_layer_that_is_left_keeps_its_activation(checkpoint):
     assert distance(engine.logits(), reference_logits(folder, TOKENS)) < tolerance("bf16")
 
 
+def test_a_library_that_cannot_start_leaves_the_model_to_vllm(checkpoint, monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("the driver is too old")
+
+    monkeypatch.setattr("gemmsmith.vllm._tuning.runner_for", refuse)
+    folder = checkpoint("llama", "bf16")
+    engine = Engine(folder)
+    assert set(engine.report.left.values()) == {"gemmsmith could not start (the driver is too old)"}
+    assert distance(engine.logits(), reference_logits(folder, TOKENS)) < tolerance("bf16")
+
+
 def with_nan_scale(folder, copy):
     copy.mkdir()
     (copy / "config.json").write_text((folder / "config.json").read_text())

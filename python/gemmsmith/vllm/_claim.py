@@ -11,7 +11,7 @@ from gemmsmith.torch._problems import is_lossless, problem_of
 from gemmsmith.vllm._parameters import empty_copied_scales, own_parameters
 from gemmsmith.vllm._report import Left
 
-REFUSALS = (Left, ValueError, NotImplementedError)
+REFUSALS = (Left, ValueError, RuntimeError)
 """The library refuses a problem, or weights that it cannot take exactly, with the last two."""
 
 

@@ -45,13 +45,11 @@ class Takeover:
         self._check_patterns(list(layers))
         try:
             self._choose(model, layers)
-        except (AttributeError, KeyError, TypeError) as error:
-            # No layer has changed yet, so vLLM can still run them all.
-            logger.warning("gemmsmith stands aside: this vLLM's layers differ from those that it knows.", exc_info=True)
-            self.claims, self.report.left = (
-                [],
-                dict.fromkeys(layers, f"this vLLM differs from those that we know ({error})"),
-            )
+        except (AttributeError, KeyError, TypeError, RuntimeError) as error:
+            # As with a driver that is too old, or a vLLM whose layers differ. No layer has changed yet.
+            logger.warning("gemmsmith stands aside.", exc_info=True)
+            self.claims = []
+            self.report.left = dict.fromkeys(layers, f"gemmsmith could not start ({error})")
         for claim in self.claims:
             claim.install()
 
@@ -161,21 +159,16 @@ class Takeover:
         """Returns what the report says of it."""
         began, path, demands = time.monotonic(), self.options.cache, _demands_of(self.claims)
         missing = tuning.untuned(demands, self.device, path)
-        if not missing:
-            return f"Tactics from {path}"
-        done = f"Tactics from {path}"
-        if self.options.tune_seconds:
+        done, seconds = f"Tactics from {path}", self.options.tune_seconds
+        if missing and seconds:
             if get_tensor_model_parallel_rank() == 0:
-                logger.info(
-                    "gemmsmith tunes %d problems, once, for up to %g s.", len(missing), self.options.tune_seconds
-                )
-            ranks = self.config.parallel_config.world_size_across_dp
+                logger.info("gemmsmith tunes %d problems, once, for up to %g s.", len(missing), seconds)
             try:
-                tuning.tune(missing, self.device, path, self.options.tune_seconds, ranks)
+                tuning.tune(missing, self.device, path, seconds, self.config.parallel_config.world_size_across_dp)
             except (OSError, RuntimeError, ValueError) as error:
                 logger.warning("gemmsmith's tuning failed, and what it had not finished runs untuned: %s", error)
             missing = tuning.untuned(missing, self.device, path)
             done = f"Tuned in {time.monotonic() - began:.0f} s into {path}"
-        return (
-            f"{done}; {len(missing)} of {len(demands)} problems are not tuned for every batch size" if missing else done
-        )
+        if missing:
+            done += f"; {len(missing)} of {len(demands)} problems are not tuned for every batch size"
+        return done
