@@ -88,7 +88,7 @@ def test_every_format_is_batch_invariant_on_the_tensor_cores(gemmsmith):
         ("--weights int4 --activations fp8", ["bf16 or fp16"]),
         ("--weights int4 --group-size 48", ["groups of 48", "nearest supported is 32"]),
         ("--weights mxfp4 --k 48", ["multiple of 32", "nearest supported is 64"]),
-        ("--layout packed", ["nearest supported layout is plain"]),
+        ("--weights fp16 --layout packed", ["nearest supported layout is plain"]),
         ("--output-format mxfp4", ["nearest supported is nvfp4"]),
         ("--zero-points", ["applies only to int4"]),
         ("--nonlinearity swiglu --n 63", ["must be even"]),
