@@ -89,7 +89,8 @@ def test_a_warning_reaches_standard_error_once_unless_logging_says_otherwise(pyt
 
 def test_ctrl_c_stops_tuning_and_its_program(tmp_path):
     script = """if True:
-        import gemmsmith
+        import gemmsmith, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
         runner = gemmsmith.Runner("host", cache="tactics.json")
         op = runner.prepare(gemmsmith.Gemm(n=4096, k=4096, max_m=8192))
         try:

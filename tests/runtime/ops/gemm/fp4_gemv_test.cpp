@@ -3,6 +3,7 @@
 #include <map>
 #include <random>
 
+#include "runtime/device/cuda_device.h"
 #include "runtime/device/open.h"
 #include "runtime/ops/gemm/problem.h"
 #include "runtime/ops/gemm/spec/operands.h"
@@ -71,6 +72,8 @@ struct Fp4Case {
     const GemmOperands operands = gemm_operands(problem.spec(), args);
     const Call call = {1, &operands, workspace.get(), kWorkspaceBytes};
 
+    std::optional<ContextScope> context;  // a tactic expects its caller to have bound it
+    if (const CudaDevice* cuda = as_cuda(device)) context.emplace(cuda->api(), cuda->context());
     std::map<std::string, std::vector<float>> results;
     for (const auto& tactic : problem.tactics({device.description(), device.catalog()})) {
       ApprovedPlan approved;
