@@ -44,7 +44,14 @@ def test_only_a_lossless_layer_has_its_layout_in_the_cache_key(gemmsmith, tmp_pa
     assert "layout" not in plain and key("--layout", "packed") == plain | {"layout": "packed"}
 
 
-def test_a_kernel_config_takes_lossless_for_bf16_alone(gemmsmith_gen, tmp_path):
+@pytest.mark.parametrize(
+    ("knobs", "words"),
+    [
+        ({"weights": "fp16", "transposeMmaOutput": True}, "is for bf16 weights"),
+        ({"kernel": "grouped_mma"}, "at least 16 for lossless weights"),
+    ],
+)
+def test_a_config_is_refused_where_there_is_no_lossless_kernel(gemmsmith_gen, tmp_path, knobs, words):
     config = tmp_path / "config.json"
-    config.write_text('{"configs": [{"weights": "fp16", "lossless": true, "tileN": 8, "transposeMmaOutput": true}]}')
-    assert "is for bf16 weights" in gemmsmith_gen(config, "-o", tmp_path / "out.registry", status=2).stderr
+    config.write_text(json.dumps({"configs": [{"lossless": True, "tileN": 8, **knobs}]}))
+    assert words in gemmsmith_gen(config, "-o", tmp_path / "out.registry", status=2).stderr

@@ -63,6 +63,15 @@ std::optional<KnobFault> sm80_fault(const Fields& knobs, const Architecture& arc
   return ring_fault(configured_sm80_ring(knobs, architecture), RingKnobs::from(knobs), architecture);
 }
 
+// Only this tile adds a token's experts up. CUDA 13.0 assembles its PTX wrongly: the epilogue reads top_k from a
+// uniform register that has been reused since.
+std::optional<KnobFault> grouped_sm80_fault(const Fields& knobs, const Architecture& architecture) {
+  if (knobs.flag("lossless") && knobs.integer("tileN") == 8) {
+    return tile_fault("tileN", "must be at least 16 for lossless weights");
+  }
+  return sm80_fault(knobs, architecture);
+}
+
 KernelFamily sm80_family(std::string_view name, std::string_view source, const Knob& scheduler) {
   return {.name = name,
           .source = source,
@@ -97,7 +106,9 @@ Ring fit_sm80_ring(const TileShape& shape, int packed_block_bytes, const RingKno
 KernelFamily gemm_mma_family() { return sm80_family("gemm_mma", "gemm/mma_sync.cu", dense_scheduler_knob()); }
 
 KernelFamily grouped_mma_family() {
-  return sm80_family("grouped_mma", "moe/grouped_mma_sync.cu", grouped_scheduler_knob());
+  KernelFamily family = sm80_family("grouped_mma", "moe/grouped_mma_sync.cu", grouped_scheduler_knob());
+  family.validate = grouped_sm80_fault;
+  return family;
 }
 
 }  // namespace gs
