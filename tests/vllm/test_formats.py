@@ -72,9 +72,11 @@ RELOADED = [
 
 @pytest.mark.parametrize(
     ("architecture", "format_", "mode"),
-    [*((*case, mode) for case in RELOADED for mode in ("auto", "layerwise")), ("qwen3_moe", "modelopt_fp8", "auto")],
+    [*((*case, mode) for case in RELOADED for mode in ("auto", "layerwise")), ("qwen3_moe", "modelopt_fp8", "direct")],
 )
 def test_reloaded_weights_take_the_old_ones_place(checkpoint, monkeypatch, architecture, format_, mode):
+    if mode != "auto":
+        pytest.importorskip("vllm.model_executor.model_loader.reload.direct", reason="this vLLM has one way to reload")
     monkeypatch.setenv("VLLM_RELOAD_MODE", mode)
     folders = [checkpoint(architecture, format_, seed=seed) for seed in (0, 1)]
     expected = [Engine(folder).logits() for folder in folders]

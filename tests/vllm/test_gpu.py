@@ -99,16 +99,19 @@ def test_a_lora_adapter_gives_stock_results(checkpoint, both, tmp_path):
 
 
 @pytest.mark.parametrize(("architecture", "format_"), [("llama", "ct_int4"), ("qwen3_moe", "ct_fp8_channel")])
-def test_reloading_and_sleeping_give_stock_results(checkpoint, both, architecture, format_):
+def test_reloading_and_sleeping_give_stock_results(checkpoint, serve, architecture, format_):
     first, second = (checkpoint(architecture, format_, seed=seed) for seed in (0, 1))
-    ours, stock = both(first, arguments=UNTUNED | {"enable_sleep_mode": True}, other_model=second)
+    with ThreadPoolExecutor() as pool:
+        # Stock starts from the new weights, since vLLM 0.26 ends in a CUDA fault after it reloads FP8 experts.
+        stock = pool.submit(serve, second, is_ours=False)
+        ours = serve(first, arguments=UNTUNED | {"enable_sleep_mode": True}, other_model=second)
 
     assert ours["report"]["left"] == {}
     assert torch.equal(ours["woken"], ours["reloaded"])
     assert torch.equal(ours["restored"], ours["logits"])
     for step, folder in (("logits", first), ("reloaded", second)):
         check(f"{step} from FP32", ours[step], reference(folder), tolerance(format_))
-        check(f"{step} from stock", ours[step], stock[step], tolerance(format_))
+    check("reloaded from stock", ours["reloaded"], stock.result()["logits"], tolerance(format_))
 
 
 @pytest.mark.parametrize(
