@@ -21,11 +21,21 @@ from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of
 from gemmsmith.torch._runners import prepare
 
 
-def _tensors_of(part: weights.Source) -> weights.Tensors:
-    if isinstance(part, torch.nn.Linear):
+def _transposed(tensors: weights.Tensors) -> dict[str, Tensor]:
+    """Between a Conv1D's K x N and our N x K. Quantisers save its codes as those of any linear layer."""
+    weight = tensors.get("weight")
+    if isinstance(weight, Tensor) and weight.dim() == 2 and patterns.holds_values(weight):
+        return {**tensors, "weight": weight.mT}
+    return dict(tensors)
+
+
+def _tensors_of(part: weights.Source, is_transposed: bool = False) -> weights.Tensors:
+    """`is_transposed` is for a mapping, which does not show that itself."""
+    if isinstance(part, torch.nn.Module) and (isinstance(part, torch.nn.Linear) or patterns.is_conv1d(part)):
         patterns.check_replaceable(part)
-        part = part.state_dict()
-    return weights.tensors_of("parts", part, "an nn.Linear")
+        part, is_transposed = part.state_dict(), patterns.is_conv1d(part)
+    tensors = weights.tensors_of("parts", part, "an nn.Linear, a Conv1D")
+    return _transposed(tensors) if is_transposed else tensors
 
 
 def _gate_and_up(parts: list[Stored], nonlinearity: str, gate_order: str) -> list[Stored]:
@@ -50,9 +60,10 @@ def _operands_for(problem: Gemm, stored: Stored) -> list[Tensor | None]:
 class Linear(WeightModule):
     """x @ W.T + bias, for inference.
 
-    Each of `parts` is an nn.Linear, or one module's tensors from a checkpoint, by their names within it ("weight",
-    "weight_scale", ...). Several are fused along N. `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", or
-    with "lossless" packs BF16 into 12 bits; weights that do not fit stay plain, with a warning that has the `name`.
+    Each of `parts` is an nn.Linear, transformers' Conv1D, or one module's tensors from a checkpoint, by their names
+    within it ("weight", "weight_scale", ...). Several are fused along N. `quantize` rounds 16-bit weights to "nvfp4" or
+    "fp8_row", or with "lossless" packs BF16 into 12 bits; weights that do not fit stay plain, with a warning that has
+    the `name`.
     `config` is the model's quantization_config, which GPTQ and AWQ need. `options` are the fields of Gemm that the
     weights do not settle, such as `nonlinearity`.
     """
@@ -99,7 +110,11 @@ class Linear(WeightModule):
             operands = _operands_for(problem, stored)
         # Code that reads a layer's `weight` must not take codes for values.
         names = ("weight" if stored.format in DTYPE_OF and not is_packed(problem) else "codes", "scales", "bias")
-        self._hold(problem, dict(zip(names, operands, strict=True)))
+        held = dict(zip(names, operands, strict=True))
+        self.source_is_transposed = len(parts) == 1 and patterns.is_conv1d(parts[0])
+        if self.source_is_transposed and (weight := held.get("weight")) is not None:
+            held["weight"], self._transposed = weight.mT, ("weight",)
+        self._hold(problem, held)
 
     def _set_problem(self, text: str) -> None:
         super()._set_problem(text)
@@ -135,15 +150,14 @@ class Linear(WeightModule):
             weight = lossless.unpacked(op.unpack, weight, (op.problem.n, op.problem.k))
         held = {"weight": weight} if bias is None else {"weight": weight, "bias": bias}
         rows = [self.rows_of_part(index) for index in range(len(self.part_rows))] or [slice(None)]
-        return [{name: tensor.detach()[part] for name, tensor in held.items()} for part in rows]
+        parts = [{name: tensor.detach()[part] for name, tensor in held.items()} for part in rows]
+        return [_transposed(part) for part in parts] if self.source_is_transposed else parts
 
     def check_weights(self, *parts: weights.Source, config: Config | None = None) -> list[Stored]:
         """Reads what `load_weights` is given, and raises what it would."""
         problem = problem_of(self.problem)
-        read = [
-            checkpoint.read(weights.as_held(_tensors_of(part), self._weight_dtype, self._device), config)
-            for part in parts
-        ]
+        given = [_tensors_of(part, self.source_is_transposed) for part in parts]
+        read = [checkpoint.read(weights.as_held(part, self._weight_dtype, self._device), config) for part in given]
         rows = tuple(part.n for part in read)
         n = self.out_features * (2 if problem.nonlinearity in GATED else 1)
         if sum(rows) != n or (len(rows) == len(self.part_rows) and rows != self.part_rows):

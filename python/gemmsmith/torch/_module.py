@@ -64,6 +64,9 @@ class WeightModule(nn.Module):
     problem: str
     operand_names: tuple[str, ...]
 
+    source_is_transposed = False  # the module that it was made from has K x N matrices, as GPT-2 and gpt-oss do
+    _transposed: tuple[str, ...] = ()  # the parameters that keep that shape, as views of N x K memory
+
     def _hold(self, problem: Any, operands: Mapping[str, Tensor | None]) -> None:
         """The first operand holds weights."""
         self.operand_names = tuple(operands)
@@ -90,7 +93,10 @@ class WeightModule(nn.Module):
     def operands(self) -> list[Any]:
         """The tensors that `operand_names` names, as the operator takes them."""
         held = self._parameters  # nn.Module's attribute lookup is slow
-        return [held[name] if name in held else getattr(self, name) for name in self.operand_names]
+        operands = [held[name] if name in held else getattr(self, name) for name in self.operand_names]
+        for name in self._transposed:
+            operands[self.operand_names.index(name)] = getattr(self, name).mT
+        return operands
 
     @property
     def is_quantised(self) -> bool:
@@ -209,6 +215,10 @@ class WeightModule(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any, **named: Any) -> None:
         self.check_state(state, prefix)
         super()._load_from_state_dict(state, prefix, *rest, **named)
+        for name in self._transposed:  # assign=True brings the given tensors' strides
+            matrix = getattr(self, name)
+            if not matrix.mT.is_contiguous():
+                matrix.data = matrix.data.mT.contiguous().mT
         self._prepare()
 
     def extra_repr(self) -> str:

@@ -87,9 +87,6 @@ class MoE(WeightModule):
     do not settle.
     """
 
-    source_is_transposed = False  # the module that it was made from has K x N matrices, as gpt-oss does
-    _holds_transposed = False
-
     def __init__(
         self,
         experts: weights.Source | Experts,
@@ -137,15 +134,9 @@ class MoE(WeightModule):
         if isinstance(experts, torch.nn.Module):
             self.source_is_transposed = bool(experts.is_transposed)
             if w1.format in DTYPE_OF and not is_packed(problem):
-                self._holds_transposed = self.source_is_transposed
-                operands = _under_stock_names(operands, self._holds_transposed)
+                operands = _under_stock_names(operands, self.source_is_transposed)
+                self._transposed = tuple(_STOCK_NAMES[name] for name in MATRICES if self.source_is_transposed)
         self._hold(problem, operands)
-
-    def operands(self) -> list[Any]:
-        held = super().operands()
-        if not self._holds_transposed:
-            return held
-        return [each.mT if name in MATRICES else each for name, each in zip(MOE_OPERANDS, held, strict=True)]
 
     def forward(self, x: Tensor, routing: Tensor, routing_weights: Tensor | None = None) -> Tensor:
         """`routing` is each token's expert ids, with their `routing_weights`; or with a `router`, its logits."""
@@ -188,9 +179,5 @@ class MoE(WeightModule):
         for operand, name in zip(MOE_OPERANDS, self.operand_names, strict=True):
             if operand != name and prefix + operand in state:
                 tensor = state.pop(prefix + operand)
-                state[prefix + name] = tensor.mT if self._holds_transposed and operand in MATRICES else tensor
+                state[prefix + name] = tensor.mT if name in self._transposed else tensor
         super()._load_from_state_dict(state, prefix, *rest, **named)
-        if self._holds_transposed:  # assign=True brings the given tensors' strides
-            for matrix in (self.gate_up_proj, self.down_proj):
-                if not matrix.mT.is_contiguous():
-                    matrix.data = matrix.data.mT.contiguous().mT

@@ -76,6 +76,11 @@ def is_linear(module: object) -> bool:
     return type(module) is nn.Linear or (isinstance(module, nn.Linear) and type(module).__name__ == "FP8Linear")
 
 
+def is_conv1d(module: object) -> bool:
+    """GPT-2's linear layer, whose weight is K x N."""
+    return (type(module).__module__, type(module).__name__) == ("transformers.pytorch_utils", "Conv1D")
+
+
 def has_linears(module: nn.Module, names: tuple[str, ...]) -> bool:
     children = [getattr(module, name, None) for name in names]
     return all(child is not None and is_linear(child) and not is_altered(child) for child in children)
@@ -122,13 +127,13 @@ def is_experts(module: nn.Module) -> bool:
 
 
 def is_unknown_product(module: nn.Module) -> bool:
-    """GPT-2's transposed linear layer, and experts of a form of their own, as in Llama 4."""
+    """A model's own Conv1D, and experts of a form of their own, as in Llama 4."""
     name = type(module).__name__
     return (name == "Conv1D" or name.endswith("Experts")) and next(module.parameters(recurse=False), None) is not None
 
 
 def check_replaceable(module: nn.Module) -> None:
-    """For an nn.Linear or experts: their tensors must say all that they compute."""
+    """For a linear layer or experts: their tensors must say all that they compute."""
     if is_altered(module):
         hint = "; swap a compressed model before its first call" if hasattr(module, "quantization_status") else ""
         raise NotImplementedError(f"it has hooks or a patched forward{hint}")

@@ -185,7 +185,7 @@ class _Swapper:
             return MoE(
                 module, top_k=patterns.top_k_of(module), dtype=self.dtype_for(module), **self.options(prefix + name)
             )
-        if isinstance(module, nn.Linear):
+        if isinstance(module, nn.Linear) or patterns.is_conv1d(module):
             return self.linear(parent, prefix, name)
         if patterns.is_unknown_product(module):
             raise NotImplementedError(f"{type(module).__name__} is a kind of layer that we do not know")
