@@ -66,7 +66,8 @@ def test_gpt_oss_experts(device):
 @pytest.mark.parametrize(
     ("kind", "change", "options", "error", "message"),
     [
-        ("gptq", {"g_idx": torch.arange(128).int() % 2}, {}, NotImplementedError, '"g_idx".*act-order'),
+        ("gptq", {"g_idx": torch.arange(128).int() % 3}, {}, ValueError, '"g_idx" does not divide.*groups of 64'),
+        ("awq", {"g_idx": torch.arange(128).int() % 2}, {}, ValueError, '"g_idx" is out of order'),
         ("gptq", {}, {"config": None}, ValueError, '"config"'),
         ("gptq", {}, {"config": {**GPTQ, "bits": 8}}, NotImplementedError, "8-bit"),
         ("gptq", {}, {"config": {**GPTQ, "checkpoint_format": "marlin"}}, NotImplementedError, "marlin"),

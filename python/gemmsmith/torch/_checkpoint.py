@@ -1,6 +1,6 @@
 """Recognises how a checkpoint stores a weight matrix from its tensors' names, dtypes and shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gemmsmith._arrays import dtype_name
 from gemmsmith._formats import FORMATS, ceil_div, round_up
+from gemmsmith.torch import _act_order as act_order
 from gemmsmith.torch._problems import FORMAT_OF, HALVES
 
 Config = Mapping[str, Any]
@@ -35,6 +36,7 @@ class Stored:
     bias: Tensor | None = None
     source: str = "plain"
     group_size: int | None = None
+    input_order: Tensor | None = None  # of act-order weights, which are sorted by it
 
     @property
     def has_zero_points(self) -> bool:
@@ -112,14 +114,6 @@ def _read_fp8(unread: _Unread, values: Tensor, config: Config) -> Stored:
     return Stored("fp8_row", n, k, values, scales.reshape(*experts, -1).expand(*experts, n))
 
 
-def _check_group_order(name: str, index: Tensor | None, group_size: int) -> None:
-    if index is None or (index == -1).all():
-        return
-    in_order = torch.arange(len(index), device=index.device) // (group_size if group_size > 0 else len(index))
-    if not (index == in_order).all():
-        raise NotImplementedError(f'"{name}" is out of order: act-order (desc_act) checkpoints are not supported')
-
-
 def _read_w4a16(unread: _Unread, values: Tensor) -> Stored:
     n, k = unread.take("weight_shape", (2,)).tolist()
     if values.shape != (n, ceil_div(k, 8)):
@@ -129,9 +123,12 @@ def _read_w4a16(unread: _Unread, values: Tensor) -> Stored:
         raise _wrong("weight_scale", scales, f"must have {n} rows of equal groups along K = {k}")
     groups = scales.shape[1]
     group_size = -1 if groups == 1 else k // groups
-    _check_group_order("weight_g_idx", unread.take_if_there("weight_g_idx", (k,)), group_size)
+    order = act_order.input_order("weight_g_idx", unread.take_if_there("weight_g_idx", (k,)), group_size)
+    values = act_order.sorted_words(values, order, axis=1)
     zeros = unread.take_if_there("weight_zero_point", (ceil_div(n, 8), groups))
-    return Stored("int4", n, k, values, scales, zeros, source="compressed_tensors", group_size=group_size)
+    return Stored(
+        "int4", n, k, values, scales, zeros, source="compressed_tensors", group_size=group_size, input_order=order
+    )
 
 
 def _gptq_or_awq(config: Config) -> str:
@@ -186,8 +183,11 @@ def _read_gptq_or_awq(unread: _Unread, values: Tensor, config: Config) -> Stored
     scales, zeros = unread.take("scales", (groups, n)), unread.take("qzeros", (groups, n // 8))
     if source != "awq":
         zeros = _gptq_zeros(zeros, source, config)
-    _check_group_order("g_idx", unread.take_if_there("g_idx", (k,)), group_size)
-    return Stored("int4", n, k, values, scales, zeros, source=source, group_size=group_size)
+    order = act_order.input_order("g_idx", unread.take_if_there("g_idx", (k,)), group_size)
+    if order is not None and source == "awq":
+        raise ValueError('"g_idx" is out of order, which it never is in AWQ')
+    values = act_order.sorted_words(values, order, axis=0)
+    return Stored("int4", n, k, values, scales, zeros, source=source, group_size=group_size, input_order=order)
 
 
 def _read_weights(unread: _Unread, config: Config, rank: int) -> Stored:
@@ -228,21 +228,20 @@ def read(tensors: Mapping[str, Tensor], config: Config | None, rank: int = 2) ->
     return replace(stored, bias=bias)
 
 
-def _columns(parts: Sequence[Stored], same: Sequence[str]) -> dict[str, list[Tensor]]:
-    """Each tensor of all parts, once they are found to be stored alike."""
+def _tensors(part: Stored) -> dict[str, Tensor]:
+    return {name: tensor for name in _TENSORS if (tensor := getattr(part, name)) is not None}
 
+
+def _check_alike(first: Stored, other: Stored, index: int, same: Sequence[str]) -> None:
     def kind(part: Stored) -> str:
-        tensors = {name: tensor for name in _TENSORS if (tensor := getattr(part, name)) is not None}
         facts = [f"{name} {getattr(part, name)}" for name in same if getattr(part, name) is not None]
-        return ", ".join(facts + [f"{name} in {dtype_name(t.dtype)} on {t.device}" for name, t in tensors.items()])
+        tensors = [f"{name} in {dtype_name(each.dtype)} on {each.device}" for name, each in _tensors(part).items()]
+        return ", ".join(facts + tensors)
 
-    first = kind(parts[0])
-    for index, part in enumerate(parts):
-        if kind(part) != first:
-            raise NotImplementedError(
-                f"parts must be stored alike, but part 0 has {first} and part {index} {kind(part)}"
-            )
-    return {name: [getattr(part, name) for part in parts] for name in _TENSORS if getattr(parts[0], name) is not None}
+    if kind(other) != kind(first):
+        raise NotImplementedError(
+            f"parts must be stored alike, but part 0 has {kind(first)} and part {index} {kind(other)}"
+        )
 
 
 def _zero_padded(tensor: Tensor, axis: int, extent: int) -> Tensor:
@@ -270,23 +269,38 @@ def with_whole_column_blocks(part: Stored) -> Stored:
     return replace(part, k=k, values=_zero_padded(part.values, -1, k))
 
 
+def check_same_order(parts: Sequence[Stored]) -> None:
+    if not all(act_order.is_same(parts[0].input_order, part.input_order) for part in parts):
+        raise NotImplementedError("act-order (desc_act) parts can be fused only if their groups are in the same order")
+
+
 def fuse(parts: Sequence[Stored]) -> Stored:
     """Joins matrices along N. Each keeps its own scales."""
     first = parts[0]
     if len(parts) == 1:
         return first
-    columns = _columns(parts, ("format", "k", "source", "group_size"))
+    for index, part in enumerate(parts):
+        _check_alike(first, part, index, ("format", "k", "source", "group_size"))
+    check_same_order(parts)
     multiple = _FP8_BLOCK if first.format == "fp8_block" else 1 if first.zeros is None else 8
     if any(part.n % multiple != 0 for part in parts[:-1]):
         raise NotImplementedError(
             f"these {first.format} parts can be fused only if their N is a multiple of {multiple}"
         )
     axis = -1 if first.source in _TRANSPOSED else 0
-    joined: dict[str, Any] = {name: torch.cat(tensors, axis) for name, tensors in columns.items()}
+    joined: dict[str, Any] = {
+        name: torch.cat([getattr(part, name) for part in parts], axis) for name in _tensors(first)
+    }
     return replace(first, n=sum(part.n for part in parts), **joined)
 
 
-def stack(experts: Sequence[Stored]) -> Stored:
-    columns = _columns(experts, ("format", "n", "k", "source", "group_size"))
-    stacked: dict[str, Any] = {name: torch.stack(tensors) for name, tensors in columns.items()}
-    return replace(experts[0], **stacked)
+def stack(expert: Callable[[int], Stored], ids: range) -> Stored:
+    """Asks for one expert after another, so that they are never held twice."""
+    first = expert(ids.start)
+    stacked: dict[str, Any] = {name: each.new_empty(len(ids), *each.shape) for name, each in _tensors(first).items()}
+    for index, number in enumerate(ids):
+        part = expert(number) if index else first
+        _check_alike(first, part, index, ("format", "n", "k", "source", "group_size"))
+        for name, tensor in _tensors(part).items():
+            stacked[name][index] = tensor
+    return replace(first, **stacked)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -21,7 +22,7 @@ from gemmsmith.torch._checkpoint import (
 GPT_OSS_OPTIONS: dict[str, Any] = {"gate_order": "interleaved", "gate_alpha": 1.702, "gate_beta": 1.0, "limit": 7.0}
 
 _ROLES = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "w1": "gate", "w3": "up", "w2": "down"}
-_ONE_EXPERT = re.compile(rf"(\d+)\.({'|'.join(_ROLES)})\.(\w+)")
+ONE_EXPERT = re.compile(rf"(\d+)\.({'|'.join(_ROLES)})\.(\w+)")
 _STACKED_NAMES = {
     "": "weight",
     "_bias": "bias",
@@ -66,29 +67,32 @@ def _read_stacked(tensors: Mapping[str, Tensor], config: Config | None) -> Exper
 def _read_apart(tensors: Mapping[str, Tensor], config: Config | None) -> Experts:
     modules: dict[tuple[int, str], dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
-        expert, projection, suffix = _match(_ONE_EXPERT, name)
+        expert, projection, suffix = _match(ONE_EXPERT, name)
         modules[int(expert), _ROLES[projection]][suffix] = tensor
 
     def matrix(expert: int, role: str) -> Stored:
         if (expert, role) not in modules:
             raise ValueError(f"expert {expert} has no {role} projection")
-        return read(modules[expert, role], config)
+        stored = read(modules[expert, role], config)
+        if stored.input_order is not None:
+            raise NotImplementedError(
+                "act-order (desc_act) experts are not supported: each orders its input differently"
+            )
+        return stored
 
-    def matrices(expert: int) -> tuple[Stored, Stored]:
-        up, down = matrix(expert, "up"), matrix(expert, "down")
-        if not is_gated:
-            return up, down
-        gate = matrix(expert, "gate")
+    def gate_and_up(expert: int) -> Stored:
+        gate, up = matrix(expert, "gate"), matrix(expert, "up")
         if not gate.n == up.n == down.k:
             raise ValueError(
                 f"expert {expert} has {gate.n} gate rows, {up.n} up rows and {down.k} down columns, which must be equal"
             )
-        return fuse([with_whole_row_blocks(gate), with_whole_row_blocks(up)]), with_whole_column_blocks(down)
+        return fuse([with_whole_row_blocks(gate), with_whole_row_blocks(up)])
 
-    is_gated = any(role == "gate" for _, role in modules)
     ids = range(min(modules)[0], max(modules)[0] + 1)
-    w1, w2 = zip(*map(matrices, ids), strict=True)
-    return Experts(stack(w1), stack(w2), ids.start)
+    down = stack(partial(matrix, role="down"), ids)
+    if all(role != "gate" for _, role in modules):
+        return Experts(stack(partial(matrix, role="up"), ids), down, ids.start)
+    return Experts(stack(gate_and_up, ids), with_whole_column_blocks(down), ids.start)
 
 
 def _with_groups_of(other: Stored, matrix: Stored) -> Stored:

@@ -69,6 +69,7 @@ class Linear(WeightModule):
     """
 
     part_rows: tuple[int, ...] = ()
+    _sorts_inputs = False  # by the parameter `input_order`, for act-order weights
 
     # What swap_layers made it from: the names of the layers that it fuses, and a weight that it shared before rounding.
     part_names: tuple[str, ...] = ()
@@ -115,6 +116,8 @@ class Linear(WeightModule):
         if self.source_is_transposed and (weight := held.get("weight")) is not None:
             held["weight"], self._transposed = weight.mT, ("weight",)
         self._hold(problem, held)
+        if stored.input_order is not None:
+            self.input_order, self._sorts_inputs = torch.nn.Parameter(stored.input_order, requires_grad=False), True
 
     def _set_problem(self, text: str) -> None:
         super()._set_problem(text)
@@ -124,6 +127,8 @@ class Linear(WeightModule):
     def forward(self, x: Tensor, x_scales: Tensor | None = None) -> Tensor:
         """With FP8 weights, x may be FP8 codes, with their `x_scales`: for the tensor, each token or each block."""
         dtype = None
+        if self._sorts_inputs and x.shape[-1:] == (self.in_features,):  # the operator refuses another width
+            x = x.index_select(-1, self.input_order)
         if self._casts_inputs or torch._C._is_any_autocast_enabled():
             x, (weight, scales, bias), problem, dtype = self._cast(x)
         else:
@@ -165,6 +170,9 @@ class Linear(WeightModule):
         read = _gate_and_up(read, problem.nonlinearity, problem.gate_order)
         for part in read:
             weights.check_fits(replace(part, n=sum(each.n for each in read)), problem, problem.n, problem.k)
+            if part.input_order is not None and not self._sorts_inputs:
+                raise ValueError("the new weights are act-order (desc_act), but the layer was made for ordinary ones")
+        checkpoint.check_same_order(read)
         if self.is_lossless:
             _operands_for(problem, checkpoint.fuse(read))  # only packing can tell whether they fit
         return read
@@ -175,3 +183,6 @@ class Linear(WeightModule):
         read = self.check_weights(*parts, config=config)
         stored = checkpoint.fuse([weights.rounded_for(problem, part) for part in read])
         copy_in_place(zip(self.operands(), _operands_for(problem, stored), strict=True))
+        if self._sorts_inputs:
+            order = torch.arange(stored.k) if stored.input_order is None else stored.input_order
+            copy_in_place([(self.input_order, order)])

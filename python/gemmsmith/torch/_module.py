@@ -195,12 +195,14 @@ class WeightModule(nn.Module):
     def check_state(self, state: Mapping[str, Tensor], prefix: str) -> None:
         """Loading converts dtypes and may skip tensors, but codes mean nothing without their own scales."""
         self._check_packing(state, prefix)
-        names = (*self.operand_names, *_PACKING_MARKS)
+        names = (*self.operand_names, *_PACKING_MARKS, "input_order")
         own = {name: tensor for name in names if (tensor := getattr(self, name, None)) is not None}
         given = {key.removeprefix(prefix): tensor for key, tensor in state.items() if key.startswith(prefix)}
         for name in own.keys() & given.keys():
             if own[name].dtype != given[name].dtype and 1 in (own[name].element_size(), given[name].element_size()):
                 raise ValueError(f'"{prefix}{name}" is {given[name].dtype}, but this module holds {own[name].dtype}')
+        if "input_order" in given and "input_order" not in own:
+            raise ValueError(f'"{prefix}input_order" is of act-order weights, but this module holds ordinary ones')
         foreign = [name for name in given if name not in own]
         if foreign and self.operand_names[0] not in given:
             raise ValueError(

@@ -35,7 +35,7 @@ def _parts_by_prefix(model: nn.Module) -> dict[str, _Part]:
 
 
 @contextmanager
-def _naming(layer_name: str) -> Iterator[None]:
+def naming(layer_name: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, NotImplementedError) as error:
@@ -108,10 +108,10 @@ class _Update:
     def write(self) -> None:
         conversions = {}
         for (layer_name, layer), given in self._to_convert.items():
-            with _naming(layer_name):
+            with naming(layer_name):
                 conversions[layer_name] = self._checked_conversion(layer, given)
         for layer_name, convert in conversions.items():
-            with _naming(layer_name):
+            with naming(layer_name):
                 convert()
         copy_in_place(self._copies)
 
@@ -120,7 +120,7 @@ class _Update:
         for layer_name, layer in model.named_modules(remove_duplicate=False):
             if isinstance(layer, Linear | MoE):
                 prefix = layer_name and f"{layer_name}."
-                names = [prefix + name for name in (*layer.operand_names, *layer._buffers)]
+                names = [prefix + name for name in (*layer._parameters, *layer._buffers)]
                 layer.check_state(
                     {name: tensors[name] for name in names if name in tensors and name in self._held}, prefix
                 )

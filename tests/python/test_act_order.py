@@ -1,0 +1,82 @@
+"""INT4 whose groups are scattered along K."""
+
+import copy
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import gemmsmith.torch as gs  # noqa: E402
+from small_checkpoints import GPTQ, checkpoint, experts_checkpoint, on, powers_of_two, weights_seen, words  # noqa: E402
+
+
+def scattered(k):
+    return (torch.arange(k).int() // 64)[torch.randperm(k)]
+
+
+def act_order(n, groups, layout="gptq"):
+    """Random tensors, and the weights that they stand for."""
+    k, count = len(groups), int(groups.max()) + 1
+    codes, zeros, scales = torch.randint(16, (k, n)), torch.randint(1, 16, (count, n)), powers_of_two(count, n).half()
+    weights = ((codes - zeros[groups]) * scales[groups]).T
+    if layout == "gptq":
+        return {"qweight": words(codes, 0), "qzeros": words(zeros - 1, 1), "scales": scales, "g_idx": groups}, weights
+    tensors = {"weight_packed": words(codes.T, 1), "weight_zero_point": words(zeros.T, 0), "weight_scale": scales.T}
+    return {**tensors, "weight_g_idx": groups, "weight_shape": torch.tensor([n, k])}, weights
+
+
+def layer_of(device, *parts):
+    return gs.Linear(*(on(device, part) for part in parts), config=GPTQ)
+
+
+@pytest.mark.parametrize(("layout", "k"), [("gptq", 256), ("gptq", 160), ("compressed_tensors", 192)])
+def test_the_weights_are_exact(device, layout, k):
+    tensors, weights = act_order(40, scattered(k), layout)
+    layer = layer_of(device, tensors)
+    assert torch.equal(weights_seen(layer), weights)
+    assert torch.equal(weights_seen(copy.deepcopy(layer).bfloat16()), weights.bfloat16())
+
+
+def test_parts_are_fused_only_in_the_same_order(device):
+    groups = scattered(128)
+    (first, upper), (second, lower) = act_order(16, groups), act_order(24, groups)
+    assert torch.equal(weights_seen(layer_of(device, first, second)), torch.cat([upper, lower]))
+    for other in (act_order(16, scattered(128))[0], checkpoint("gptq", 16, 128)[0]):
+        with pytest.raises(NotImplementedError, match="same order"):
+            layer_of(device, first, other)
+
+
+def test_it_compiles_whole_and_refuses_a_wider_input(device):
+    layer, x = layer_of(device, act_order(16, scattered(128))[0]), torch.randn(2, 3, 128, device=device).half()
+    assert torch.equal(torch.compile(layer, fullgraph=True, backend="aot_eager")(x), layer(x))
+    with pytest.raises(ValueError, match="128"):
+        layer(torch.cat([x, x], -1))
+
+
+def test_new_weights_bring_their_order(device):
+    layer = layer_of(device, act_order(16, scattered(128))[0])
+    for tensors, weights in (act_order(16, scattered(128)), checkpoint("gptq", 16, 128)[:2]):
+        layer.load_weights(tensors, config=GPTQ)
+        assert torch.equal(weights_seen(layer).float(), weights.float())
+    tensors, weights = act_order(16, scattered(128))
+    layer.load_state_dict(layer_of(device, tensors).state_dict())
+    assert torch.equal(weights_seen(layer), weights)
+
+
+def test_codes_never_load_without_their_order():
+    tensors = act_order(16, scattered(128))[0]
+    ordinary, sorting = layer_of("cpu", checkpoint("gptq", 16, 128)[0]), layer_of("cpu", tensors)
+    with pytest.raises(ValueError, match="act-order"):
+        ordinary.load_weights(tensors, config=GPTQ)
+    with pytest.raises(ValueError, match="act-order"):
+        ordinary.load_state_dict(sorting.state_dict(), strict=False)
+    with pytest.raises(ValueError, match='"input_order" is missing'):
+        sorting.load_state_dict(ordinary.state_dict(), strict=False)
+    with pytest.raises(ValueError, match='"input_order" is missing'):
+        gs.load_weights(sorting, ordinary.state_dict())
+
+
+def test_experts_are_refused():
+    tensors, _, config = experts_checkpoint("gptq", 2, 128, 128)
+    with pytest.raises(NotImplementedError, match=r"act-order.*experts"):
+        gs.MoE({**tensors, "1.down_proj.g_idx": scattered(128)}, top_k=1, config=config)
