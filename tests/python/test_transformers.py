@@ -1,6 +1,8 @@
 import copy
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 
@@ -9,7 +11,7 @@ transformers = pytest.importorskip("transformers", minversion="5")
 
 from gemmsmith.torch import Linear, MoE, configure, counters, swap_layers  # noqa: E402
 from gemmsmith.torch._patterns import FUSABLE_ATTENTION  # noqa: E402
-from small_models import count, small_model  # noqa: E402
+from small_models import SIZES, count, small_model  # noqa: E402
 from torch import nn  # noqa: E402
 
 FAMILIES = sorted(name.removesuffix("Attention") for name in FUSABLE_ATTENTION)
@@ -81,6 +83,17 @@ def test_a_model_that_could_not_be_loaded_again_is_not_saved(options, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_old_weights_are_freed_without_a_collection():
+    model = small_model("Qwen2Moe", "cpu")
+    old = [weakref.ref(each) for name, each in model.named_parameters() if "_proj" in name]
+    gc.disable()
+    try:
+        swap_layers(model, quantize="nvfp4")
+        assert old and not any(each() is not None for each in old)
+    finally:
+        gc.enable()
+
+
 class Router(nn.Module):
     def __init__(self):
         super().__init__()
@@ -100,8 +113,9 @@ def test_a_layer_whose_weight_the_model_reads_is_not_quantised():
 
 
 def test_products_of_unknown_kinds_are_reported():
-    model = nn.Sequential(transformers.pytorch_utils.Conv1D(8, 8), nn.Linear(8, 8)).bfloat16()
-    assert swap_layers(model) == {"0": "Conv1D is a kind of layer that we do not know"}
+    experts = transformers.models.llama4.modeling_llama4.Llama4TextExperts(transformers.Llama4TextConfig(**SIZES))
+    model = nn.Sequential(experts, nn.Linear(8, 8)).bfloat16()
+    assert swap_layers(model) == {"0": "Llama4TextExperts is a kind of layer that we do not know"}
 
 
 def test_an_experts_module_brings_its_activation():

@@ -50,7 +50,8 @@ def _tensors_of(experts: weights.Source) -> tuple[weights.Tensors, dict[str, Any
     """With the options that they imply."""
     if isinstance(experts, torch.nn.Module) and patterns.is_experts(experts):
         patterns.check_replaceable(experts)
-        return patterns.experts_arguments(experts)
+        state = experts.state_dict()
+        return transposed(state) if experts.is_transposed else state, patterns.experts_options(experts)
     tensors = weights.tensors_of("experts", experts, "the experts of a transformers model")
     return tensors, GPT_OSS_OPTIONS if "gate_up_proj_blocks" in tensors else {}
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from gemmsmith.torch._checkpoint import Config, as_mapping
-from gemmsmith.torch._experts import GPT_OSS_OPTIONS, transposed
+from gemmsmith.torch._experts import GPT_OSS_OPTIONS
 
 QKV = ("q_proj", "k_proj", "v_proj")
 
@@ -109,10 +109,13 @@ def gated_nonlinearity(module: nn.Module) -> str | None:
     """Our name for the activation, if forward(x) is down_proj(activation(gate_proj(x)) * up_proj(x)) and no more."""
     if is_altered(module) or not has_linears(module, ("gate_proj", "up_proj", "down_proj")):
         return None
+    tracer = _ShallowTracer()
     try:
-        nodes = list(_ShallowTracer().trace(module).nodes)
+        nodes = list(tracer.trace(module).nodes)
     except Exception:  # any forward that cannot be traced is not this one
         return None
+    finally:
+        tracer.__dict__.clear()  # it is in a cycle, which would keep the old weights until the next collection
     for name, child in module.named_children():
         gate, up = (name, ("gate_proj", "x")), ("up_proj", "x")
         forms = [("output", ("down_proj", (operator.mul, *pair))) for pair in ((gate, up), (up, gate))]
@@ -121,7 +124,7 @@ def gated_nonlinearity(module: nn.Module) -> str | None:
     return None
 
 
-def is_experts(module: nn.Module) -> bool:
+def is_experts(module: object) -> bool:
     """transformers 5 marks the modules that take (hidden_states, ids, weights) with these attributes."""
     return all(hasattr(module, name) for name in ("has_gate", "is_transposed", "is_concatenated", "config"))
 
@@ -174,17 +177,14 @@ def _has_usual_gate(module: Any) -> bool:
         return False
 
 
-def experts_arguments(module: Any) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and options for MoE."""
-    tensors = dict(module.state_dict())
-    if module.is_transposed:
-        tensors = transposed(tensors)
+def experts_options(module: Any) -> dict[str, Any]:
+    """Those of MoE that describe its activation."""
     if type(module).__name__ == "GptOssExperts":
-        return tensors, {**GPT_OSS_OPTIONS, "gate_alpha": module.alpha, "limit": module.limit}
+        return {**GPT_OSS_OPTIONS, "gate_alpha": module.alpha, "limit": module.limit}
     nonlinearity = _GATED_FORMS.get(type(getattr(module, "act_fn", None)).__name__)
     if nonlinearity is None or not _has_usual_gate(module):
         raise NotImplementedError("its activation is not a plain SwiGLU or GeGLU")
-    return tensors, {"nonlinearity": nonlinearity}
+    return {"nonlinearity": nonlinearity}
 
 
 def top_k_of(experts: Any) -> int:

@@ -130,11 +130,23 @@ class _Sharing:
                 new.rounded_from = (parameter,)
 
 
-class _Swapper:
+def _unquantized_globs(model: nn.Module, quantize: str | None, unquantized: Iterable[str]) -> tuple[str, ...]:
+    if unquantized is UNQUANTIZED:
+        return _ROUTERS if quantize == LOSSLESS else UNQUANTIZED
+    globs = (unquantized,) if isinstance(unquantized, str) else tuple(unquantized)
+    check_globs(model, globs)
+    return globs
+
+
+class Swapper:
     def __init__(
-        self, model: nn.Module, quantize: str | None, unquantized: tuple[str, ...], fuse: bool, **settings: Any
+        self, model: nn.Module, quantize: str | None, unquantized: Iterable[str], fuse: bool, **settings: Any
     ) -> None:
-        self.quantize, self.unquantized, self.fuse, self.settings = quantize, unquantized, fuse, settings
+        check_quantize(quantize)
+        if quantize == LOSSLESS and not any(each.dtype == torch.bfloat16 for each in model.parameters()):
+            raise ValueError('"quantize" is lossless, which is for BF16 weights, but the model has none')
+        self.quantize, self.fuse, self.settings = quantize, fuse, settings
+        self.unquantized = _unquantized_globs(model, quantize, unquantized)
         self.dtype: torch.dtype | None = getattr(model, "dtype", None)
         self.sharing = _Sharing(model)
         self.swapped = 0
@@ -155,6 +167,13 @@ class _Swapper:
         is_quantised = not all(map(patterns.holds_values, layer.state_dict().values()))
         return self.dtype if is_quantised and self.dtype in HALVES else None
 
+    def source_of(self, module: nn.Module) -> Any:
+        """What has the weights of a linear layer or of experts."""
+        return module
+
+    def leave(self, name: str, module: nn.Module, reason: Exception) -> None:
+        self.left[name] = str(reason)
+
     def linear(self, parent: nn.Module, prefix: str, *names: str, **more: Any) -> Linear:
         patterns.check_wrapper(parent)
         parts = [parent.get_submodule(name) for name in names]
@@ -166,9 +185,17 @@ class _Swapper:
             options["quantize"] = None
         if options["quantize"] and patterns.reads_weight_of(parent, names):
             raise NotImplementedError(f"{type(parent).__name__} reads its weight, so it cannot be quantised")
-        layer = Linear(*parts, dtype=self.dtype_for(parts[0]), **options, **more)
+        layer = Linear(*map(self.source_of, parts), dtype=self.dtype_for(parts[0]), **options, **more)
         if len(names) > 1:
             layer.part_names = names
+        layer.source_is_transposed = patterns.is_conv1d(parts[0])
+        return layer
+
+    def experts(self, name: str, module: Any) -> MoE:
+        options = {**patterns.experts_options(module), **self.options(name)}
+        top_k, dtype = patterns.top_k_of(module), self.dtype_for(module)
+        layer = MoE(self.source_of(module), top_k=top_k, dtype=dtype, **options)
+        layer.source_is_transposed = bool(module.is_transposed)
         return layer
 
     def fuse_qkv(self, attention: nn.Module, prefix: str) -> None:
@@ -182,9 +209,7 @@ class _Swapper:
     def replacement(self, parent: nn.Module, prefix: str, name: str, module: nn.Module) -> nn.Module | None:
         if patterns.is_experts(module):
             patterns.check_wrapper(parent)
-            return MoE(
-                module, top_k=patterns.top_k_of(module), dtype=self.dtype_for(module), **self.options(prefix + name)
-            )
+            return self.experts(prefix + name, module)
         if isinstance(module, nn.Linear) or patterns.is_conv1d(module):
             return self.linear(parent, prefix, name)
         if patterns.is_unknown_product(module):
@@ -212,12 +237,26 @@ class _Swapper:
             try:
                 new = self.sharing.replacement_of(old) or self.replacement(parent, prefix, name, old)
             except _REFUSALS as reason:
-                self.left[prefix + name] = str(reason)
+                self.leave(prefix + name, old, reason)
                 continue
             if new is not None:
                 self.sharing.carry_over(old, new)
                 parent.add_module(name, new.eval())
                 self.swapped += 1
+
+    def swap(self, model: nn.Module) -> None:
+        names = set(model.state_dict())
+        self.visit(model, "")
+        _guard(model, is_renamed=set(model.state_dict()) != names, is_lossless=self.quantize == LOSSLESS)
+        if self.swapped == 0 and not self.left:
+            raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
+        if self.left:
+            name, reason = next(iter(self.left.items()))
+            if self.swapped == 0:
+                raise NotImplementedError(f"no layer could be swapped; for {name}: {reason}")
+            logging.getLogger("gemmsmith").warning(
+                "%d layers were not swapped; for %s: %s", len(self.left), name, reason
+            )
 
 
 def _guard(model: nn.Module, is_renamed: bool, is_lossless: bool) -> None:
@@ -245,27 +284,8 @@ def swap_layers(
     `fuse`, plain 16-bit layers keep their parameters' names. Adapters stay as they are. Returns the other layers that
     were left, each with the reason.
     """
-    check_quantize(quantize)
-    globs = (unquantized,) if isinstance(unquantized, str) else tuple(unquantized)
-    if unquantized is not UNQUANTIZED:
-        check_globs(model, globs)
-    elif quantize == LOSSLESS:
-        globs = _ROUTERS
-    if quantize == LOSSLESS and not any(each.dtype == torch.bfloat16 for each in model.parameters()):
-        raise ValueError('"quantize" is lossless, which is for BF16 weights, but the model has none')
     config = patterns.quantization_config_of(model)
+    swapper = Swapper(model, quantize, unquantized, fuse, config=config, batch_invariant=batch_invariant)
     check_scales_were_loaded(model, config)
-    swapper = _Swapper(model, quantize, globs, fuse, config=config, batch_invariant=batch_invariant)
-    names = set(model.state_dict())
-    swapper.visit(model, "")
-    _guard(model, is_renamed=set(model.state_dict()) != names, is_lossless=quantize == LOSSLESS)
-    if swapper.swapped == 0 and not swapper.left:
-        raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
-    if swapper.left:
-        name, reason = next(iter(swapper.left.items()))
-        if swapper.swapped == 0:
-            raise NotImplementedError(f"no layer could be swapped; for {name}: {reason}")
-        logging.getLogger("gemmsmith").warning(
-            "%d layers were not swapped; for %s: %s", len(swapper.left), name, reason
-        )
+    swapper.swap(model)
     return swapper.left

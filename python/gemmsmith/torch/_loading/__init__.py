@@ -1,0 +1,36 @@
+"""Loads a checkpoint's folder."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gemmsmith.torch._problems import HALVES
+from gemmsmith.torch._swap import UNQUANTIZED
+
+
+def load(
+    folder: str | PathLike[str],
+    *,
+    device: torch.device | str | None = None,
+    dtype: torch.dtype | None = None,
+    quantize: str | None = None,
+    unquantized: Iterable[str] = UNQUANTIZED,
+    fuse: bool = True,
+    batch_invariant: bool = False,
+) -> Any:
+    """The transformers model in a checkpoint's folder, with its layers swapped. They are read one after another.
+
+    By default, `device` is the GPU if there is one, and `dtype` is the checkpoint's, or bfloat16 in place of float32.
+    The other options are those of `swap_layers`.
+    """
+    from gemmsmith.torch._loading.model import swapped_model  # nothing else needs transformers
+
+    if dtype not in (None, *HALVES):
+        raise TypeError(f'"dtype" is {dtype}, but must be torch.bfloat16 or torch.float16')
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    options = {"quantize": quantize, "unquantized": unquantized, "fuse": fuse, "batch_invariant": batch_invariant}
+    return swapped_model(Path(folder).expanduser(), torch.device(device), dtype, **options)

@@ -1,0 +1,77 @@
+"""Reads one module's tensors onto the device, and holds them to the module's sizes."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gemmsmith._formats import FORMATS, round_up
+from gemmsmith.torch import _checkpoint as checkpoint
+from gemmsmith.torch import _patterns as patterns
+from gemmsmith.torch._checkpoint import Config, Stored
+from gemmsmith.torch._experts import Experts, read_experts
+from gemmsmith.torch._linear import Linear
+from gemmsmith.torch._loading.folder import Folder
+from gemmsmith.torch._loading.placement import Group
+
+
+class Reader:
+    def __init__(self, folder: Folder, config: Config | None, device: torch.device, dtype: torch.dtype) -> None:
+        self.folder, self.config, self.device, self.dtype = folder, config, device, dtype
+        self.rounded_scales: torch.dtype | None = None
+
+    def _in_dtype(self, stored: Stored) -> Stored:
+        """INT4's scales are 16-bit tensors of the model like any other, and the kernels need them in its dtype."""
+        if FORMATS[stored.format].scaling != "group" or stored.scales is None:
+            return stored
+        scales = stored.scales.to(self.dtype)
+        if not torch.equal(scales.to(stored.scales.dtype), stored.scales):
+            self.rounded_scales = stored.scales.dtype
+        return replace(stored, scales=scales)
+
+    def matrix(self, group: Group) -> Stored:
+        return self._in_dtype(checkpoint.read(self.folder.read(group.names, self.device), self.config))
+
+    def linear(self, group: Group, module: Any) -> Stored:
+        stored = self.matrix(group)
+        n, k = (module.weight.mT if patterns.is_conv1d(module) else module.weight).shape
+        if (stored.n, stored.k) != (n, k):
+            raise ValueError(f"its weights are {stored.n} x {stored.k}, but config.json makes it {n} x {k}")
+        if stored.bias is None and module.bias is not None:
+            raise ValueError('"bias" is missing')
+        # AutoGPTQ saves zeros for a layer that has none.
+        if stored.bias is not None and module.bias is None and not stored.bias.any():
+            return replace(stored, bias=None)
+        return stored
+
+    def experts(self, group: Group, module: Any) -> Experts:
+        w1, w2, first_id = read_experts(self.folder.read(group.names, self.device), self.config)
+        count, n, k = (module.down_proj.mT if module.is_transposed else module.down_proj).shape
+        widths = (k, round_up(k, FORMATS[w2.format].block)) if w2.format == "fp8_block" else (k,)
+        if first_id or (len(w2.values), w2.n) != (count, n) or w2.k not in widths:
+            raise ValueError(
+                f"it has {len(w2.values)} experts of {w2.n} x {w2.k} from number {first_id or 0}, but config.json "
+                f"makes them {count} of {n} x {k}"
+            )
+        if w2.bias is None and hasattr(module, "down_proj_bias") and module.down_proj_bias is not None:
+            raise ValueError('"down_proj_bias" is missing')
+        return Experts(self._in_dtype(w1), self._in_dtype(w2), first_id)
+
+    def dequantised(self, group: Group) -> Tensor:
+        layer = Linear(self.matrix(group), dtype=self.dtype)
+        return layer(torch.eye(layer.in_features, dtype=self.dtype, device=self.device)).T.contiguous()
+
+    def fill(self, group: Group, module: Any) -> None:
+        """Puts unquantised tensors in the place of the module's stand-ins."""
+        views = self.folder.mapped(group.names.values())
+        tensors = {leaf: views[name] for leaf, name in group.names.items()}
+        held = dict(module.named_parameters())
+        if tensors.keys() != held.keys():  # experts that are stored apart
+            w1, w2, _ = read_experts({leaf: tensor.to(self.dtype) for leaf, tensor in tensors.items()}, None)
+            stacked = {name: (w2 if name == "down_proj" else w1).values for name in held}
+            tensors = {name: each.mT if module.is_transposed else each for name, each in stacked.items()}
+        for name, parameter in held.items():
+            if (shape := tuple(tensors[name].shape)) != parameter.shape:
+                raise ValueError(f'"{name}" has shape {shape}, but config.json makes it {tuple(parameter.shape)}')
+            parameter.data = tensors[name].to(self.device, parameter.dtype)
