@@ -112,6 +112,16 @@ def test_a_multimodal_model_is_found_under_its_old_names(tmp_path):
     assert torch.equal(layer(torch.eye(256).bfloat16()).T.float(), weights)
 
 
+def test_a_router_s_bias_may_be_stored_among_the_experts(tmp_path):
+    model = small_model("Laguna", "cpu")
+    exact = save_quantised(tmp_path, "mxfp4", model)
+    assert LAYER + "mlp.experts.e_score_correction_bias" in load_file(tmp_path / "model.safetensors")
+    biases = [
+        each.model.layers[1].mlp.gate.e_score_correction_bias for each in (gs.load(tmp_path, device="cpu"), exact)
+    ]
+    assert biases[1].any() and torch.equal(biases[0].float(), biases[1])
+
+
 def test_a_quantised_router_is_held_in_16_bits(tmp_path, caplog):
     model = small_model("Qwen3Moe", "cpu", num_experts=8, num_local_experts=8, num_experts_per_tok=8)
     exact = save_quantised(tmp_path, "gptq", model, suffixes=("_proj.weight", "gate.weight"))

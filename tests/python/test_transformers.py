@@ -9,7 +9,7 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", minversion="5")
 
-from gemmsmith.torch import Linear, MoE, configure, counters, swap_layers  # noqa: E402
+from gemmsmith.torch import Linear, MoE, configure, counters, load_weights, original_weights, swap_layers  # noqa: E402
 from gemmsmith.torch._patterns import FUSABLE_ATTENTION  # noqa: E402
 from small_models import SIZES, count, small_model  # noqa: E402
 from torch import nn  # noqa: E402
@@ -127,6 +127,18 @@ def test_an_experts_module_brings_its_activation():
     experts._apply_gate = lambda gate_up: usual_gate(gate_up.clamp(max=50))
     with pytest.raises(NotImplementedError, match="not a plain SwiGLU"):
         MoE(experts, top_k=1)
+
+
+@pytest.mark.parametrize("quantize", [None, "lossless"])
+def test_experts_without_a_gate(device, quantize):
+    sizes = {"layers_block_type": ["attention", "moe"], "moe_shared_expert_intermediate_size": 64}
+    stock, new = (small_model("NemotronH", device, **sizes) for _ in range(2))
+    ours = copy.deepcopy(stock)
+    assert swap_layers(ours, quantize=quantize) == {} and count(ours, MoE) == 1
+    assert_as_close_as_stock(stock, ours, device)
+    for name, tensor in new.state_dict().items():
+        load_weights(ours, {name: tensor})
+    torch.testing.assert_close(original_weights(ours), new.state_dict(), rtol=0, atol=0)
 
 
 def test_quantising_spares_the_head_and_compiles_whole(device):

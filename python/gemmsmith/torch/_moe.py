@@ -20,7 +20,10 @@ from gemmsmith.torch._plans import MOE_OPERANDS
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of, text_of
 from gemmsmith.torch._runners import prepare
 
-_STOCK_NAMES = {"w1": "gate_up_proj", "w1_bias": "gate_up_proj_bias", "w2": "down_proj", "w2_bias": "down_proj_bias"}
+
+def _stock_names(problem: gemmsmith.MoE) -> dict[str, str]:
+    first = "gate_up_proj" if problem.nonlinearity in GATED else "up_proj"
+    return {"w1": first, "w1_bias": f"{first}_bias", "w2": "down_proj", "w2_bias": "down_proj_bias"}
 
 
 def _check_pair(w1: Stored, w2: Stored, is_gated: bool) -> None:
@@ -73,9 +76,11 @@ def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, T
     return {name: None if tensor is None else tensor.contiguous() for name, tensor in operands.items()}
 
 
-def _under_stock_names(operands: dict[str, Tensor | None], is_transposed: bool) -> dict[str, Tensor | None]:
+def _under_stock_names(
+    problem: gemmsmith.MoE, operands: dict[str, Tensor | None], is_transposed: bool
+) -> dict[str, Tensor | None]:
     """As transformers names and shapes them, so that code which updates its parameters finds ours."""
-    renamed: dict[str, Any] = {_STOCK_NAMES.get(name, name): tensor for name, tensor in operands.items()}
+    renamed: dict[str, Any] = {_stock_names(problem).get(name, name): tensor for name, tensor in operands.items()}
     return transposed(renamed) if is_transposed else renamed
 
 
@@ -135,8 +140,8 @@ class MoE(WeightModule):
         if isinstance(experts, torch.nn.Module):
             self.source_is_transposed = bool(experts.is_transposed)
             if w1.format in DTYPE_OF and not is_packed(problem):
-                operands = _under_stock_names(operands, self.source_is_transposed)
-                self._transposed = tuple(_STOCK_NAMES[name] for name in MATRICES if self.source_is_transposed)
+                operands = _under_stock_names(problem, operands, self.source_is_transposed)
+                self._transposed = tuple(_stock_names(problem)[name] for name in MATRICES if self.source_is_transposed)
         self._hold(problem, operands)
 
     def forward(self, x: Tensor, routing: Tensor, routing_weights: Tensor | None = None) -> Tensor:
@@ -153,7 +158,8 @@ class MoE(WeightModule):
             op = prepare(self.problem, self._device, 1)
             for name, shape in matrix_shapes(vars(op.problem)).items():
                 held[name] = lossless.unpacked(partial(op.unpack, name), held[name], shape)
-        return [{_STOCK_NAMES.get(name, name): each.detach() for name, each in held.items() if each is not None}]
+        names = _stock_names(problem_of(self.problem))
+        return [{names.get(name, name): each.detach() for name, each in held.items() if each is not None}]
 
     def check_weights(self, experts: weights.Source, *, config: Config | None = None) -> Experts:
         """Reads what `load_weights` is given, and raises what it would."""

@@ -181,14 +181,18 @@ def experts_options(module: Any) -> dict[str, Any]:
     """Those of MoE that describe its activation."""
     if type(module).__name__ == "GptOssExperts":
         return {**GPT_OSS_OPTIONS, "gate_alpha": module.alpha, "limit": module.limit}
-    nonlinearity = _GATED_FORMS.get(type(getattr(module, "act_fn", None)).__name__)
+    activation = type(getattr(module, "act_fn", None)).__name__
+    if not module.has_gate and activation == "ReLUSquaredActivation":
+        return {"nonlinearity": "relu2"}
+    nonlinearity = _GATED_FORMS.get(activation)
     if nonlinearity is None or not _has_usual_gate(module):
-        raise NotImplementedError("its activation is not a plain SwiGLU or GeGLU")
+        raise NotImplementedError("its activation is not a plain SwiGLU, GeGLU or squared ReLU")
     return {"nonlinearity": nonlinearity}
 
 
 def top_k_of(experts: Any) -> int:
-    top_k = getattr(experts.config, "num_experts_per_tok", None)
-    if not isinstance(top_k, int):
+    settings = (getattr(experts.config, name, None) for name in ("num_experts_per_tok", "top_k_experts", "moe_topk"))
+    top_k = next((each for each in settings if isinstance(each, int)), None)
+    if top_k is None:
         raise NotImplementedError('its config has no "num_experts_per_tok"')
     return top_k

@@ -46,10 +46,10 @@ def _whole_parts(layer: Linear | MoE, given: dict[int, dict[str, Tensor]]) -> li
     """A lossless layer still has the tensors that are not given."""
     if isinstance(layer, MoE):
         new = transposed(given[0]) if layer.source_is_transposed else given[0]
-        absent = {"gate_up_proj", "down_proj"} - new.keys()
-        if not layer.is_lossless or not absent or any(name[:1].isdigit() for name in new):
+        has_both = sum(name.endswith("_proj") for name in new) == 2
+        if not layer.is_lossless or has_both or any(name[:1].isdigit() for name in new):
             return [new]
-        return [{name: each for name, each in layer.original_parts()[0].items() if name in absent} | new]
+        return [{name: each for name, each in layer.original_parts()[0].items() if name.endswith("_proj")} | new]
     missing = [name for position, name in enumerate(layer.part_names) if position not in given]
     if not missing:
         return [given[position] for position in sorted(given)]

@@ -117,8 +117,9 @@ def _without_layers(kind: Any, config: Any, reader: Reader) -> tuple[Any, Placem
     with torch.device("meta"):
         skeleton = kind(copy.deepcopy(config))
     placement = place(skeleton, folder.entries)
-    state, zero = folder.mapped(placement.rest), torch.zeros((), dtype=reader.dtype, device="cpu")
-    for group in placement.layers:
+    state, zeros = folder.mapped(placement.rest), torch.zeros(len(placement.layers), dtype=reader.dtype, device="cpu")
+    module_of = {zero.data_ptr(): group.module for zero, group in zip(zeros, placement.layers, strict=True)}
+    for zero, group in zip(zeros, placement.layers, strict=True):
         own = skeleton.get_submodule(group.module).state_dict()
         state |= {f"{group.stem}.{leaf}": zero.expand(tensor.shape) for leaf, tensor in own.items()}
     for group in placement.to_dequantise:
@@ -129,7 +130,11 @@ def _without_layers(kind: Any, config: Any, reader: Reader) -> tuple[Any, Placem
     )
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f'{folder.path} lacks {len(missing)} of the model\'s tensors, such as "{missing[0]}"')
-    model._apply(lambda each: each if each.data_ptr() == zero.data_ptr() else owned(each.to(reader.device)))
+    for name, tensor in model.state_dict().items():
+        expected = module_of.get(tensor.data_ptr())
+        if expected is not None and model.get_submodule(expected) is not model.get_submodule(name.rpartition(".")[0]):
+            raise NotImplementedError(f'transformers takes "{name}" from the tensors that seemed to be {expected}\'s')
+    model._apply(lambda each: each if each.data_ptr() in module_of else owned(each.to(reader.device)))
     return model, placement
 
 

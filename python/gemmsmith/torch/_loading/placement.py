@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.core_model_loading import WeightConverter, WeightRenaming, dot_natural_key, rename_source_key
 
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._experts import ONE_EXPERT
@@ -39,6 +39,8 @@ class _Placer:
         rules = get_model_conversion_mapping(model)
         self.renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
         self.converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+        # In transformers' order, for some rules apply only once another name has been seen.
+        self.targets = {name: self.target(name)[0] for name in sorted(entries, key=dot_natural_key)}
 
     def target(self, name: str) -> tuple[str | None, bool]:
         """The model's tensor that transformers loads this one into, and whether it rearranges it on the way."""
@@ -57,7 +59,7 @@ class _Placer:
         groups: dict[str, dict[str, str]] = defaultdict(dict)
         is_experts: dict[str, bool] = {}
         for name in self.entries:
-            if _KV_CACHE_SCALES.fullmatch(name) and self.target(name)[0] is None:
+            if _KV_CACHE_SCALES.fullmatch(name) and self.targets[name] is None:
                 continue
             stem, _, leaf = name.rpartition(".")
             if match := _WITHIN_EXPERTS.fullmatch(name):
@@ -70,7 +72,7 @@ class _Placer:
         for stem in sorted(groups, key=len, reverse=True):
             parent, _, child = stem.rpartition(".")
             if parent in groups and isinstance(self.owner(f"{parent}.weight")[1], nn.Linear):
-                unknown = [leaf for leaf, name in groups[stem].items() if self.target(name)[0] is None]
+                unknown = [leaf for leaf, name in groups[stem].items() if self.targets[name] is None]
                 groups[parent] |= {f"{child}.{leaf}": groups[stem].pop(leaf) for leaf in unknown}
         return groups
 
@@ -91,6 +93,10 @@ class _Placer:
 
     def place_experts(self, stem: str, names: dict[str, str], into: Placement) -> None:
         module_name, module, is_rearranged = self.owner(f"{stem}.down_proj")
+        # Such as a router's bias, which some checkpoints keep here.
+        others = [name for name in names.values() if not (self.targets[name] or module_name).startswith(module_name)]
+        into.rest.extend(others)
+        names = {leaf: name for leaf, name in names.items() if name not in others}
         is_apart = any(leaf[:1].isdigit() for leaf in names)
         if self.holds_codes(names):
             if is_rearranged and not is_apart:
@@ -105,7 +111,7 @@ class _Placer:
         module_name, module, is_rearranged = self.owner(f"{stem}.weight")
         is_layer = not is_rearranged and (patterns.is_linear(module) or patterns.is_conv1d(module))
         is_layer = is_layer and self.target(f"{stem}.weight")[0] == f"{module_name}.weight"
-        unknown = {leaf: name for leaf, name in names.items() if leaf == "weight" or self.target(name)[0] is None}
+        unknown = {leaf: name for leaf, name in names.items() if leaf == "weight" or self.targets[name] is None}
         if module is not None and (self.holds_codes(unknown) or (is_layer and unknown.keys() - {"weight", "bias"})):
             parent, _, child = module_name.rpartition(".")
             if is_layer and not patterns.reads_weight_of(self.model.get_submodule(parent), (child,)):
@@ -121,8 +127,8 @@ class _Placer:
 
     def check_no_codes_become_values(self, names: list[str]) -> None:
         for name in names:
-            target = self.target(name)[0] if self.holds_codes({name: name}) else None
-            if target is not None and self.state[target].is_floating_point():
+            target = self.targets[name]
+            if target is not None and self.holds_codes({name: name}) and self.state[target].is_floating_point():
                 raise NotImplementedError(f'"{name}" is quantised, in a kind of layer that we do not know')
 
 
