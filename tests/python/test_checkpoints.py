@@ -109,6 +109,24 @@ def test_symmetric_gptq_has_zero_points_of_8_whichever_format_its_config_names(d
     assert (weights_seen(Linear(tensors, config=config)) == 3).all()
 
 
+@pytest.mark.parametrize(
+    ("kind", "packing"),
+    [
+        ("gptq", "auto_round:auto_gptq"),
+        ("gptq_v2", "auto_round"),
+        ("gptq_v2", "auto_round:gptqmodel"),
+        ("awq", "auto_round:auto_awq"),
+    ],
+)
+def test_auto_round_names_its_layout_and_may_give_a_module_other_groups(device, kind, packing):
+    tensors, weights, _ = checkpoint(kind, 16, 256)
+    config = {"quant_method": "auto-round", "packing_format": packing, "group_size": 128, "sym": False}
+    with pytest.raises(ValueError, match=r'"scales".*must have shape \(2, 16\)'):
+        Linear(tensors, config=config)
+    layer = Linear(on(device, tensors), config=config | {"extra_config": {"down_proj": {"group_size": 64}}})
+    assert torch.equal(weights_seen(layer).float(), weights)
+
+
 def test_symmetric_gptq_experts_may_name_the_wrong_format(device):
     tensors, _, config = experts_checkpoint("gptq_symmetric", 2, 64, 64)
     as_v2 = {name: tensor + 0x11111111 if name.endswith("qzeros") else tensor for name, tensor in tensors.items()}

@@ -146,7 +146,7 @@ def _modelopt(preset, model, folder):
     export.export_hf_checkpoint(model, export_dir=folder)
 
 
-def _auto_round(layout, model, folder):
+def auto_rounder(layout, model):
     auto_round = pytest.importorskip("auto_round")
     from tokenizers import Tokenizer, models
     from transformers import PreTrainedTokenizerFast
@@ -155,13 +155,17 @@ def _auto_round(layout, model, folder):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words))
     options = {
         "scheme": "W4A16",
-        "sym": layout == "auto_gptq",
+        "sym": layout != "auto_awq",
         "iters": 0,
         "disable_opt_rtn": True,
         "device_map": "cpu",
     }
+    return auto_round.AutoRound(model, tokenizer, **options)
+
+
+def _auto_round(layout, model, folder):
     with tempfile.TemporaryDirectory() as scratch:
-        _, saved = auto_round.AutoRound(model, tokenizer, **options).quantize_and_save(scratch, format=layout)
+        _, saved = auto_rounder(layout, model).quantize_and_save(scratch, format=layout)
         shutil.copytree(saved, folder, dirs_exist_ok=True)
 
 

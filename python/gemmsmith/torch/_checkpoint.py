@@ -19,6 +19,13 @@ Config = Mapping[str, Any]
 _UNUSED = ("input_scale", "input_global_scale", "activation_scale", "q_scale", "k_scale", "v_scale")
 _FP8_BLOCK = FORMATS["fp8_block"].block
 _TRANSPOSED = ("gptq", "gptq_v2", "awq")
+# The method and layout of each "packing_format" of AutoRound.
+_AUTO_ROUND = {
+    "auto_round": ("gptq", "gptq_v2"),
+    "auto_round:gptqmodel": ("gptq", "gptq_v2"),
+    "auto_round:auto_gptq": ("gptq", "gptq"),
+    "auto_round:auto_awq": ("awq", "gemm"),
+}
 _SYMMETRIC_WORD = {"gptq": 0x77777777, "gptq_v2": 0x88888888 - 2**32, "awq": 0x88888888 - 2**32}
 
 
@@ -137,16 +144,18 @@ def _gptq_or_awq(config: Config) -> str:
         return str(getattr(value, "value", value)).lower()
 
     method = word("quant_method", default="")
-    if method not in ("gptq", "awq") or "group_size" not in config:
+    if method not in ("gptq", "awq", "auto-round") or "group_size" not in config:
         raise ValueError(
             '"qweight" does not show its layout: pass the model\'s quantization_config as "config", '
-            'with its "quant_method" (gptq or awq) and "group_size"'
+            'with its "quant_method" (gptq, awq or auto-round) and "group_size"'
         )
-    layout = (
-        word("checkpoint_format", "format", default="gptq")
-        if method == "gptq"
-        else word("version", "format", default="gemm")
-    )
+    if method == "auto-round":
+        packing = word("packing_format", "backend", default="none")
+        method, layout = _AUTO_ROUND.get(packing, (method, packing))
+    elif method == "gptq":
+        layout = word("checkpoint_format", "format", default="gptq")
+    else:
+        layout = word("version", "format", default="gemm")
     bits = config.get("bits", 4)
     if bits != 4 or layout not in (("gptq", "gptq_v2") if method == "gptq" else ("gemm",)):
         raise NotImplementedError(
@@ -154,6 +163,19 @@ def _gptq_or_awq(config: Config) -> str:
             "AWQ's gemm are supported"
         )
     return layout if method == "gptq" else "awq"
+
+
+def _has_exceptions(config: Config) -> bool:
+    """Whether single modules may have another group size or symmetry."""
+    return bool(config.get("dynamic") or config.get("extra_config"))
+
+
+def _group_size(config: Config, k: int, scales: Tensor | None) -> int:
+    if _has_exceptions(config) and scales is not None and scales.dim() == 2 and len(scales) > 0:
+        size, rest = divmod(k, len(scales))
+        if rest == 0 and size.bit_count() == 1:
+            return size
+    return int(config["group_size"])
 
 
 def _gptq_zeros(zeros: Tensor, source: str, config: Config) -> Tensor:
@@ -169,16 +191,16 @@ def _gptq_zeros(zeros: Tensor, source: str, config: Config) -> Tensor:
             f'"qzeros" holds the symmetric zero points of {other}, but the "checkpoint_format" of "config" is '
             f'{source}; correct that, or give its "sym"'
         )
-    # "dynamic" can make single modules asymmetric.
-    if is_symmetric and not config.get("dynamic"):
+    if is_symmetric and not _has_exceptions(config):
         raise ValueError('"qzeros" holds zero points other than 8, but "config" says that "sym" is true')
     return zeros
 
 
 def _read_gptq_or_awq(unread: _Unread, values: Tensor, config: Config) -> Stored:
-    source, group_size = _gptq_or_awq(config), config["group_size"]
+    source = _gptq_or_awq(config)
     rows, columns = values.shape[-2:]
     k, n = (rows, 8 * columns) if source == "awq" else (8 * rows, columns)
+    group_size = _group_size(config, k, unread.left.get("scales"))
     groups = ceil_div(k, group_size) if group_size > 0 else 1
     scales, zeros = unread.take("scales", (groups, n)), unread.take("qzeros", (groups, n // 8))
     if source != "awq":
