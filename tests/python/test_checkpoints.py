@@ -68,6 +68,7 @@ def test_gpt_oss_experts(device):
     [
         ("gptq", {"g_idx": torch.arange(128).int() % 3}, {}, ValueError, '"g_idx" does not divide.*groups of 64'),
         ("awq", {"g_idx": torch.arange(128).int() % 2}, {}, ValueError, '"g_idx" is out of order'),
+        ("gptq", {}, {"config": {**GPTQ, "bits": "4"}}, ValueError, "'4', but must be a whole number"),
         ("gptq", {}, {"config": None}, ValueError, '"config"'),
         ("gptq", {}, {"config": {**GPTQ, "bits": 8}}, NotImplementedError, "8-bit"),
         ("gptq", {}, {"config": {**GPTQ, "checkpoint_format": "marlin"}}, NotImplementedError, "marlin"),

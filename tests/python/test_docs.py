@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("python.md", "lossless.md")]
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("python.md", "checkpoints.md", "lossless.md")]
 BLOCKS = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)]
 
 

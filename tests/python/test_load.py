@@ -15,6 +15,7 @@ from small_models import SIZES, count, is_close, small_model  # noqa: E402
 
 IDS = torch.arange(1, 13).view(2, 6)
 LAYER = "model.layers.1."
+SAVES_EXPERTS_APART = "5.27"
 
 
 def logits(model):
@@ -113,6 +114,7 @@ def test_a_multimodal_model_is_found_under_its_old_names(tmp_path):
 
 
 def test_a_router_s_bias_may_be_stored_among_the_experts(tmp_path):
+    pytest.importorskip("transformers", minversion=SAVES_EXPERTS_APART)
     model = small_model("Laguna", "cpu")
     exact = save_quantised(tmp_path, "mxfp4", model)
     assert LAYER + "mlp.experts.e_score_correction_bias" in load_file(tmp_path / "model.safetensors")
@@ -179,6 +181,28 @@ def test_a_loaded_model_takes_new_weights_and_is_not_saved_as_a_checkpoint(tmp_p
         ours.save_pretrained(tmp_path)
 
 
+@pytest.mark.parametrize("options", [{"fuse": False}, {"quantize": "lossless"}])
+def test_a_16_bit_model_is_saved_as_it_was(tmp_path, options):
+    pytest.importorskip("transformers", minversion=SAVES_EXPERTS_APART)
+    small_model("Mixtral", "cpu").save_pretrained(tmp_path / "old")
+    model = gs.load(tmp_path / "old", device="cpu", **options)
+    model.save_pretrained(tmp_path / "new")
+    old, new = (load_file(tmp_path / name / "model.safetensors") for name in ("old", "new"))
+    torch.testing.assert_close(new, old, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("family", ["Qwen2", "Mixtral"])
+def test_fp16_biases_in_a_bf16_model(device, tmp_path, family):
+    """AutoGPTQ gives each quantised layer one."""
+    exact = save_quantised(tmp_path, "gptq", small_model(family, "cpu"))
+    saved, biases = load_file(tmp_path / "model.safetensors"), {}
+    for name in [name.removesuffix("scales") + "bias" for name in saved if name.endswith("scales")]:
+        biases[name] = saved.get(name, torch.zeros(saved[name.removesuffix("bias") + "scales"].shape[1])).half()
+    edit(tmp_path, biases)
+    with torch.inference_mode():
+        assert is_close(logits(gs.load(tmp_path, device=device)), logits(exact), 0.03)
+
+
 ROTATED = {"transform_config": {"config_groups": {"R4": {"apply": [{"location": "input"}]}}}}
 DOWN = LAYER + "mlp.down_proj."
 
@@ -193,6 +217,7 @@ DOWN = LAYER + "mlp.down_proj."
         ({LAYER + "input_layernorm.weight": None}, {}, ValueError, "lacks 1 of.*input_layernorm"),
         ({"lm_head.weight": None}, {}, ValueError, "lacks 1 of.*lm_head"),
         ({}, {"intermediate_size": 512}, ValueError, "256 x 128, but config.json makes it 512 x 128"),
+        ({}, {"hidden_act": "SILU"}, ValueError, "config.json names 'SILU'"),
         ({}, {"mlp_bias": True}, ValueError, '"bias" is missing'),
         ({}, {"quantization_config": ROTATED}, NotImplementedError, "rotates activations with R4"),
         ({}, {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, NotImplementedError, "never run"),
@@ -206,6 +231,7 @@ def test_what_would_give_another_model_is_refused(tmp_path, tensors, settings, e
 
 
 def test_missing_experts_are_refused(tmp_path):
+    pytest.importorskip("transformers", minversion=SAVES_EXPERTS_APART)
     save_quantised(tmp_path, "mxfp4", small_model("Qwen3Moe", "cpu"))
     edit(tmp_path, {name: None for name in load_file(tmp_path / "model.safetensors") if "experts.3." in name})
     with pytest.raises(ValueError, match=r"experts: it has 3 experts.*makes them 4"):

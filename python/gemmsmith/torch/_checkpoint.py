@@ -157,6 +157,9 @@ def _gptq_or_awq(config: Config) -> str:
     else:
         layout = word("version", "format", default="gemm")
     bits = config.get("bits", 4)
+    for key, value in {"bits": bits, "group_size": config["group_size"]}.items():
+        if not isinstance(value, int | float) or value % 1 != 0:
+            raise ValueError(f'the "{key}" of "config" is {value!r}, but must be a whole number')
     if bits != 4 or layout not in (("gptq", "gptq_v2") if method == "gptq" else ("gemm",)):
         raise NotImplementedError(
             f'"config" describes {bits}-bit {method} in the layout {layout}, but only 4-bit gptq, gptq_v2 and '

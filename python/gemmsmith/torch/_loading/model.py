@@ -114,8 +114,11 @@ class _ReadingSwapper(Swapper):
 def _without_layers(kind: Any, config: Any, reader: Reader) -> tuple[Any, Placement]:
     """The model on its device, with stand-ins for the tensors of the placement's layers."""
     folder = reader.folder
-    with torch.device("meta"):
-        skeleton = kind(copy.deepcopy(config))
+    try:
+        with torch.device("meta"):
+            skeleton = kind(copy.deepcopy(config))
+    except KeyError as name:
+        raise ValueError(f"{folder.path / 'config.json'} names {name}, which {kind.__name__} does not know") from None
     placement = place(skeleton, folder.entries)
     state, zeros = folder.mapped(placement.rest), torch.zeros(len(placement.layers), dtype=reader.dtype, device="cpu")
     module_of = {zero.data_ptr(): group.module for zero, group in zip(zeros, placement.layers, strict=True)}
@@ -130,6 +133,8 @@ def _without_layers(kind: Any, config: Any, reader: Reader) -> tuple[Any, Placem
     )
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f'{folder.path} lacks {len(missing)} of the model\'s tensors, such as "{missing[0]}"')
+    # Saving undoes the conversions that loading used, and stand-ins skip some. Without this list it undoes all.
+    vars(model).pop("_weight_conversions", None)
     for name, tensor in model.state_dict().items():
         expected = module_of.get(tensor.data_ptr())
         if expected is not None and model.get_submodule(expected) is not model.get_submodule(name.rpartition(".")[0]):
