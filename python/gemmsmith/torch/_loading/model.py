@@ -117,8 +117,8 @@ def _without_layers(kind: Any, config: Any, reader: Reader) -> tuple[Any, Placem
     try:
         with torch.device("meta"):
             skeleton = kind(copy.deepcopy(config))
-    except KeyError as name:
-        raise ValueError(f"{folder.path / 'config.json'} names {name}, which {kind.__name__} does not know") from None
+    except KeyError as key:
+        raise ValueError(f"{folder.path / 'config.json'} names {key}, which {kind.__name__} does not know") from None
     placement = place(skeleton, folder.entries)
     state, zeros = folder.mapped(placement.rest), torch.zeros(len(placement.layers), dtype=reader.dtype, device="cpu")
     module_of = {zero.data_ptr(): group.module for zero, group in zip(zeros, placement.layers, strict=True)}
