@@ -10,8 +10,8 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", minversion="5")
 
 from gemmsmith.torch import Linear, MoE, configure, counters, load_weights, original_weights, swap_layers  # noqa: E402
-from gemmsmith.torch._patterns import FUSABLE_ATTENTION  # noqa: E402
-from small_models import SIZES, count, small_model  # noqa: E402
+from gemmsmith.torch._patterns import FUSABLE_ATTENTION, is_experts  # noqa: E402
+from small_models import SIZES, count, is_close, small_model  # noqa: E402
 from torch import nn  # noqa: E402
 
 FAMILIES = sorted(name.removesuffix("Attention") for name in FUSABLE_ATTENTION)
@@ -125,7 +125,42 @@ def test_an_experts_module_brings_its_activation():
     assert (MoE(experts, top_k=1)(x, ids, weights) - expected).norm() < 2**-6 * expected.norm()
     usual_gate = experts._apply_gate
     experts._apply_gate = lambda gate_up: usual_gate(gate_up.clamp(max=50))
-    with pytest.raises(NotImplementedError, match="not a plain SwiGLU"):
+    with pytest.raises(NotImplementedError, match="not a SwiGLU"):
+        MoE(experts, top_k=1)
+
+
+def experts_of(model_type, **settings):
+    if model_type not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"this transformers lacks {model_type}")
+    sizes = {name: size for name, size in SIZES.items() if name != "head_dim"} | {"num_hidden_layers": 4}
+    with torch.device("meta"):
+        model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(model_type, **sizes, **settings))
+    experts = next(each for each in model.modules() if is_experts(each)).to_empty(device="cpu").requires_grad_(False)
+    experts.config._experts_implementation = "eager"
+    for parameter in experts.parameters():
+        parameter.copy_((torch.randn_like(parameter) / 4).bfloat16())
+    return experts
+
+
+@pytest.mark.parametrize("model_type", ["deepseek_v4", "minimax_m3_vl_text", "hy_v4"])
+def test_experts_with_a_clamp(device, model_type):
+    experts = experts_of(model_type, swiglu_limit=2.0)
+    x, ids, weights = torch.randn(5, 128).bfloat16(), torch.randint(4, (5, 1)), torch.rand(5, 1)
+    expected = experts(x.float(), ids, weights)
+    ours = MoE(experts.to(device, torch.bfloat16), top_k=1)
+    assert '"limit": 2.0' in ours.problem
+    assert is_close(ours(x.to(device), ids.to(device), weights.to(device)).cpu(), expected, 2**-7)
+
+
+def test_a_clamp_after_the_activation_is_not_taken_for_one_before_it():
+    experts = experts_of("deepseek_v4", swiglu_limit=7.0).bfloat16()
+
+    def clamp_after(gate_up):
+        gate, up = gate_up.chunk(2, -1)
+        return experts.act_fn(gate).clamp(max=7) * up.clamp(-7, 7)
+
+    experts._apply_gate = clamp_after
+    with pytest.raises(NotImplementedError, match="not a SwiGLU"):
         MoE(experts, top_k=1)
 
 

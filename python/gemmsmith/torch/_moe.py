@@ -12,6 +12,7 @@ from gemmsmith._moe import MATRICES, matrix_shapes
 from gemmsmith.torch import _lossless as lossless
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
+from gemmsmith.torch._activations import experts_options
 from gemmsmith.torch._checkpoint import Config, Stored
 from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts, read_experts, transposed
 from gemmsmith.torch._module import WeightModule, copy_in_place
@@ -54,7 +55,7 @@ def _tensors_of(experts: weights.Source) -> tuple[weights.Tensors, dict[str, Any
     if isinstance(experts, torch.nn.Module) and patterns.is_experts(experts):
         patterns.check_replaceable(experts)
         state = experts.state_dict()
-        return transposed(state) if experts.is_transposed else state, patterns.experts_options(experts)
+        return transposed(state) if experts.is_transposed else state, experts_options(experts)
     tensors = weights.tensors_of("experts", experts, "the experts of a transformers model")
     return tensors, GPT_OSS_OPTIONS if "gate_up_proj_blocks" in tensors else {}
 

@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor, fx, nn
 
+from gemmsmith.torch._activations import GATED_FORMS
 from gemmsmith.torch._checkpoint import Config, as_mapping
-from gemmsmith.torch._experts import GPT_OSS_OPTIONS
 
 QKV = ("q_proj", "k_proj", "v_proj")
 
@@ -23,16 +22,6 @@ FUSABLE_ATTENTION = frozenset(
         *("Mistral", "Mixtral", "Olmo2", "Olmoe", "Qwen2", "Qwen2Moe", "Qwen3", "Qwen3Moe", "SmolLM3"),
     )
 )
-
-_GATED_FORMS = {
-    "SiLU": "swiglu",
-    "SiLUActivation": "swiglu",
-    "GELUActivation": "geglu",
-    "GELUTanh": "geglu_tanh",
-    "NewGELUActivation": "geglu_tanh",
-    "PytorchGELUTanh": "geglu_tanh",
-}
-
 
 # The children of peft's modules that belong to the model that it wraps.
 _WRAPPED_BY_PEFT = ("base_model", "model", "base_layer", "original_module")
@@ -120,7 +109,7 @@ def gated_nonlinearity(module: nn.Module) -> str | None:
         gate, up = (name, ("gate_proj", "x")), ("up_proj", "x")
         forms = [("output", ("down_proj", (operator.mul, *pair))) for pair in ((gate, up), (up, gate))]
         if len(nodes) == 7 and _expression(nodes[-1]) in forms and not is_altered(child):
-            return _GATED_FORMS.get(type(child).__name__)
+            return GATED_FORMS.get(type(child).__name__)
     return None
 
 
@@ -160,34 +149,6 @@ def reads_weight_of(parent: nn.Module, children: tuple[str, ...]) -> bool:
         return bool(getattr(parent, "lora_variant", None))  # such as DoRA
     kind: type = type(parent)
     return not _children_whose_weight_is_read(kind).isdisjoint(children)
-
-
-def _has_usual_gate(module: Any) -> bool:
-    """Tried on values large enough to meet any clamp."""
-    if not (module.has_gate and module.is_concatenated):
-        return False
-    gate = torch.linspace(-10, 10, 401).sinh()[None]
-    up = gate.flip(-1) / 3 + 1
-    try:
-        return all(
-            torch.equal(module._apply_gate(torch.cat([gate, side], -1)), module.act_fn(gate) * side)
-            for side in (up, -up)
-        )
-    except Exception:  # a gate with parameters of its own does not take these
-        return False
-
-
-def experts_options(module: Any) -> dict[str, Any]:
-    """Those of MoE that describe its activation."""
-    if type(module).__name__ == "GptOssExperts":
-        return {**GPT_OSS_OPTIONS, "gate_alpha": module.alpha, "limit": module.limit}
-    activation = type(getattr(module, "act_fn", None)).__name__
-    if not module.has_gate and activation == "ReLUSquaredActivation":
-        return {"nonlinearity": "relu2"}
-    nonlinearity = _GATED_FORMS.get(activation)
-    if nonlinearity is None or not _has_usual_gate(module):
-        raise NotImplementedError("its activation is not a plain SwiGLU, GeGLU or squared ReLU")
-    return {"nonlinearity": nonlinearity}
 
 
 def top_k_of(experts: Any) -> int:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gemmsmith.torch import _patterns as patterns
+from gemmsmith.torch._activations import experts_options
 from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._lossless import LOSSLESS
 from gemmsmith.torch._model_checks import check_globs, check_scales_were_loaded
@@ -192,7 +193,7 @@ class Swapper:
         return layer
 
     def experts(self, name: str, module: Any) -> MoE:
-        options = {**patterns.experts_options(module), **self.options(name)}
+        options = {**experts_options(module), **self.options(name)}
         top_k, dtype = patterns.top_k_of(module), self.dtype_for(module)
         layer = MoE(self.source_of(module), top_k=top_k, dtype=dtype, **options)
         layer.source_is_transposed = bool(module.is_transposed)

@@ -98,11 +98,14 @@ class _Placer:
         into.rest.extend(others)
         names = {leaf: name for leaf, name in names.items() if name not in others}
         is_apart = any(leaf[:1].isdigit() for leaf in names)
+        is_whole = self.are_its_experts_apart(module, names) or (
+            not is_rearranged and self.fits_as_it_is(module, names)
+        )
         if self.holds_codes(names):
             if is_rearranged and not is_apart:
                 raise NotImplementedError(f"{stem}: transformers rearranges these experts, which needs them in 16 bits")
             into.layers.append(Group(stem, module_name, names, is_quantised=True))
-        elif self.are_its_experts_apart(module, names) or (not is_rearranged and self.fits_as_it_is(module, names)):
+        elif is_whole and f"{module_name}.down_proj" not in self.tied:
             into.layers.append(Group(stem, module_name, names, is_quantised=False))
         else:
             into.rest.extend(names.values())
