@@ -1,7 +1,7 @@
 """Inference modules for PyTorch. They run on the current stream, under torch.compile and in CUDA graphs."""
 
 from gemmsmith.torch._linear import Linear
-from gemmsmith.torch._loading import load
+from gemmsmith.torch._load import load
 from gemmsmith.torch._moe import MoE
 from gemmsmith.torch._reload import load_weights
 from gemmsmith.torch._runners import configure, counters, tune

@@ -15,9 +15,9 @@ from torch import nn
 
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._checkpoint import Config
-from gemmsmith.torch._loading.folder import Folder, json_object, owned
-from gemmsmith.torch._loading.placement import Group, Placement, place
-from gemmsmith.torch._loading.reader import Reader
+from gemmsmith.torch._load_folder import Folder, json_object, owned
+from gemmsmith.torch._load_placement import Group, Placement, place
+from gemmsmith.torch._load_reader import Reader
 from gemmsmith.torch._problems import HALVES
 from gemmsmith.torch._reload import naming
 from gemmsmith.torch._swap import Swapper

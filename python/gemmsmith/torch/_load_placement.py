@@ -11,7 +11,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, dot
 
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._experts import ONE_EXPERT
-from gemmsmith.torch._loading.folder import Entry
+from gemmsmith.torch._load_folder import Entry
 
 _WITHIN_EXPERTS = re.compile(r"(.*\.experts)\.(.+)")
 _KV_CACHE_SCALES = re.compile(r".*\.([qkv]|kv|prob)_(scale|zero_point)")

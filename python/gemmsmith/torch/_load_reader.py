@@ -12,8 +12,8 @@ from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._checkpoint import Config, Stored
 from gemmsmith.torch._experts import Experts, read_experts
 from gemmsmith.torch._linear import Linear
-from gemmsmith.torch._loading.folder import Folder
-from gemmsmith.torch._loading.placement import Group
+from gemmsmith.torch._load_folder import Folder
+from gemmsmith.torch._load_placement import Group
 
 
 class Reader:

@@ -26,7 +26,7 @@ def load(
     By default, `device` is the GPU if there is one, and `dtype` is the checkpoint's, or bfloat16 in place of float32.
     The other options are those of `swap_layers`.
     """
-    from gemmsmith.torch._loading.model import swapped_model  # nothing else needs transformers
+    from gemmsmith.torch._load_model import swapped_model  # nothing else needs transformers
 
     if dtype not in (None, *HALVES):
         raise TypeError(f'"dtype" is {dtype}, but must be torch.bfloat16 or torch.float16')
