@@ -9,12 +9,15 @@ BLOCKS = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", 
 
 @pytest.mark.parametrize("code", BLOCKS, ids=range(len(BLOCKS)))
 def test_the_manuals_examples_run(code, tmp_path, monkeypatch):
-    for module in re.findall(r"^(?:import|from) (torch|transformers)", code, re.M):
-        pytest.importorskip(module)
+    downloads = "snapshot_download" in code
+    if "torch" in code:
+        pytest.importorskip("torch")
+    if downloads:
+        pytest.importorskip("transformers")
     monkeypatch.chdir(tmp_path)
     try:
         exec(code, {})
     except OSError as error:
-        if "from_pretrained" not in code:
+        if not downloads:
             raise
         pytest.skip(f"the model cannot be fetched: {error}")
