@@ -10,7 +10,7 @@ transformers = pytest.importorskip("transformers", minversion="5")
 
 import gemmsmith.torch as gs  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
-from small_checkpoints import KINDS, checkpoint, compress  # noqa: E402
+from small_checkpoints import KINDS, checkpoint, compress, weights_seen  # noqa: E402
 from small_models import SIZES, count, is_close, small_model  # noqa: E402
 
 IDS = torch.arange(1, 13).view(2, 6)
@@ -87,7 +87,7 @@ def test_compressed_tensors_gives_its_own_dequantised_weights(device, tmp_path, 
     }
     assert len(layers) == 14
     for name, layer in layers.items():
-        seen = layer(torch.eye(layer.in_features, dtype=torch.bfloat16, device=device)).T.cpu()
+        seen = weights_seen(layer)
         torch.testing.assert_close(seen, model.get_submodule(name).weight, rtol=torch.finfo(seen.dtype).eps, atol=0)
 
 
@@ -110,7 +110,7 @@ def test_a_multimodal_model_is_found_under_its_old_names(tmp_path):
     tensors, weights, _ = checkpoint("modelopt", 128, 256)
     edit(tmp_path, {stem + leaf: each for leaf, each in tensors.items()})
     layer = gs.load(tmp_path, device="cpu").model.language_model.layers[0].mlp.down_proj
-    assert torch.equal(layer(torch.eye(256).bfloat16()).T.float(), weights)
+    assert torch.equal(weights_seen(layer).float(), weights)
 
 
 def test_a_router_s_bias_may_be_stored_among_the_experts(tmp_path):

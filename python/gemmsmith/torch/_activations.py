@@ -17,9 +17,11 @@ GATED_FORMS = {
 }
 
 
-def _setting(module: Any, name: str) -> float | None:
+def _choices(module: Any, name: str) -> list[float | None]:
+    """Without the setting, and with it if the module has one."""
     values = (getattr(module, each, None) for each in (name, f"swiglu_{name}"))
-    return next((float(each) for each in values if isinstance(each, int | float) and 0 < each < math.inf), None)
+    found = [float(each) for each in values if isinstance(each, int | float) and 0 < each < math.inf]
+    return [None, *found[:1]]
 
 
 def _gated(module: Any, gate: Tensor, up: Tensor, options: dict[str, Any]) -> Tensor:
@@ -49,9 +51,7 @@ def experts_options(module: Any) -> dict[str, Any]:
     form = {"nonlinearity": GATED_FORMS.get(activation, "swiglu")}
     if not module.is_concatenated:
         form["gate_order"] = "interleaved"
-    for limit, alpha, beta in product(
-        (None, _setting(module, "limit")), (None, _setting(module, "alpha")), (None, 1.0)
-    ):
+    for limit, alpha, beta in product(_choices(module, "limit"), _choices(module, "alpha"), (None, 1.0)):
         settings = {"limit": limit, "gate_alpha": alpha, "gate_beta": beta}
         options = form | {name: value for name, value in settings.items() if value is not None}
         if module.has_gate and _computes(module, options):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -100,7 +100,11 @@ def _with_groups_of(other: Stored, matrix: Stored) -> Stored:
     return replace(matrix, group_size=matrix.k) if (matrix.group_size, other.group_size) == (-1, matrix.k) else matrix
 
 
+def are_apart(names: Iterable[str]) -> bool:
+    """As opposed to stacked: the names start with an expert's number."""
+    return any(name[:1].isdigit() for name in names)
+
+
 def read_experts(tensors: Mapping[str, Tensor], config: Config | None) -> Experts:
-    is_apart = any(name[:1].isdigit() for name in tensors)
-    w1, w2, first_id = (_read_apart if is_apart else _read_stacked)(tensors, config)
+    w1, w2, first_id = (_read_apart if are_apart(tensors) else _read_stacked)(tensors, config)
     return Experts(_with_groups_of(w2, w1), _with_groups_of(w1, w2), first_id)

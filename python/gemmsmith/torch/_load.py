@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from gemmsmith.torch._problems import HALVES
 from gemmsmith.torch._swap import UNQUANTIZED
+from gemmsmith.torch._weights import check_dtype
 
 
 def load(
@@ -28,8 +28,7 @@ def load(
     """
     from gemmsmith.torch._load_model import swapped_model  # nothing else needs transformers
 
-    if dtype not in (None, *HALVES):
-        raise TypeError(f'"dtype" is {dtype}, but must be torch.bfloat16 or torch.float16')
+    check_dtype(dtype)
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     options = {"quantize": quantize, "unquantized": unquantized, "fuse": fuse, "batch_invariant": batch_invariant}

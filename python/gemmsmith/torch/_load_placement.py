@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -10,7 +10,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, dot_natural_key, rename_source_key
 
 from gemmsmith.torch import _patterns as patterns
-from gemmsmith.torch._experts import ONE_EXPERT
+from gemmsmith.torch._experts import ONE_EXPERT, are_apart
 from gemmsmith.torch._load_folder import Entry
 
 _WITHIN_EXPERTS = re.compile(r"(.*\.experts)\.(.+)")
@@ -41,6 +41,8 @@ class _Placer:
         self.converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
         # In transformers' order, for some rules apply only once another name has been seen.
         self.targets = {name: self.target(name)[0] for name in sorted(entries, key=dot_natural_key)}
+        stems = {match[1] for name in entries if (match := _WITHIN_EXPERTS.fullmatch(name))}
+        self.experts = {stem for stem in stems if patterns.is_experts(self.owner(f"{stem}.down_proj")[1])}
 
     def target(self, name: str) -> tuple[str | None, bool]:
         """The model's tensor that transformers loads this one into, and whether it rearranges it on the way."""
@@ -57,16 +59,12 @@ class _Placer:
 
     def by_module(self) -> dict[str, dict[str, str]]:
         groups: dict[str, dict[str, str]] = defaultdict(dict)
-        is_experts: dict[str, bool] = {}
         for name in self.entries:
             if _KV_CACHE_SCALES.fullmatch(name) and self.targets[name] is None:
                 continue
             stem, _, leaf = name.rpartition(".")
-            if match := _WITHIN_EXPERTS.fullmatch(name):
-                if match[1] not in is_experts:
-                    is_experts[match[1]] = patterns.is_experts(self.owner(f"{match[1]}.down_proj")[1])
-                if is_experts[match[1]]:
-                    stem, leaf = match.groups()
+            if (match := _WITHIN_EXPERTS.fullmatch(name)) and match[1] in self.experts:
+                stem, leaf = match.groups()
             groups[stem][leaf] = name
         # A tensor below a matrix, such as a rotation of its input, changes what the matrix computes.
         for stem in sorted(groups, key=len, reverse=True):
@@ -81,14 +79,15 @@ class _Placer:
         shapes = {leaf: self.entries[name].shape for leaf, name in names.items()}
         return shapes == {leaf: tuple(tensor.shape) for leaf, tensor in module.state_dict().items()}
 
-    def are_its_experts_apart(self, module: Any, names: Mapping[str, str]) -> bool:
+    def has_every_expert(self, module: Any, names: Mapping[str, str]) -> bool:
+        """Stored apart, as weights alone."""
         matches = [ONE_EXPERT.fullmatch(leaf) for leaf in names]
         ids = {int(match[1]) for match in matches if match}
         is_plain = all(match and match[3] == "weight" for match in matches) and len(module.state_dict()) == 2
         return is_plain and module.is_concatenated and ids == set(range(len(module.down_proj)))
 
-    def holds_codes(self, names: Mapping[str, str]) -> bool:
-        entries = [self.entries[name] for name in names.values()]
+    def holds_codes(self, names: Iterable[str]) -> bool:
+        entries = (self.entries[name] for name in names)
         return any(len(entry.shape) >= 2 and not entry.holds_values and entry.dtype != "BOOL" for entry in entries)
 
     def place_experts(self, stem: str, names: dict[str, str], into: Placement) -> None:
@@ -97,15 +96,13 @@ class _Placer:
         others = [name for name in names.values() if not (self.targets[name] or module_name).startswith(module_name)]
         into.rest.extend(others)
         names = {leaf: name for leaf, name in names.items() if name not in others}
-        is_apart = any(leaf[:1].isdigit() for leaf in names)
-        is_whole = self.are_its_experts_apart(module, names) or (
-            not is_rearranged and self.fits_as_it_is(module, names)
-        )
-        if self.holds_codes(names):
-            if is_rearranged and not is_apart:
+        if self.holds_codes(names.values()):
+            if is_rearranged and not are_apart(names):
                 raise NotImplementedError(f"{stem}: transformers rearranges these experts, which needs them in 16 bits")
             into.layers.append(Group(stem, module_name, names, is_quantised=True))
-        elif is_whole and f"{module_name}.down_proj" not in self.tied:
+        elif f"{module_name}.down_proj" not in self.tied and (
+            self.has_every_expert(module, names) or (not is_rearranged and self.fits_as_it_is(module, names))
+        ):
             into.layers.append(Group(stem, module_name, names, is_quantised=False))
         else:
             into.rest.extend(names.values())
@@ -115,7 +112,9 @@ class _Placer:
         is_layer = not is_rearranged and (patterns.is_linear(module) or patterns.is_conv1d(module))
         is_layer = is_layer and self.target(f"{stem}.weight")[0] == f"{module_name}.weight"
         unknown = {leaf: name for leaf, name in names.items() if leaf == "weight" or self.targets[name] is None}
-        if module is not None and (self.holds_codes(unknown) or (is_layer and unknown.keys() - {"weight", "bias"})):
+        if module is not None and (
+            self.holds_codes(unknown.values()) or (is_layer and unknown.keys() - {"weight", "bias"})
+        ):
             parent, _, child = module_name.rpartition(".")
             if is_layer and not patterns.reads_weight_of(self.model.get_submodule(parent), (child,)):
                 into.layers.append(Group(stem, module_name, names, is_quantised=True))
@@ -131,7 +130,7 @@ class _Placer:
     def check_no_codes_become_values(self, names: list[str]) -> None:
         for name in names:
             target = self.targets[name]
-            if target is not None and self.holds_codes({name: name}) and self.state[target].is_floating_point():
+            if target is not None and self.holds_codes([name]) and self.state[target].is_floating_point():
                 raise NotImplementedError(f'"{name}" is quantised, in a kind of layer that we do not know')
 
 
@@ -139,7 +138,7 @@ def place(model: nn.Module, entries: Mapping[str, Entry]) -> Placement:
     """`model` may be on the meta device."""
     placer, placement = _Placer(model, entries), Placement([], [], [])
     for stem, names in placer.by_module().items():
-        if stem.endswith(".experts") and patterns.is_experts(placer.owner(f"{stem}.down_proj")[1]):
+        if stem in placer.experts:
             placer.place_experts(stem, names, placement)
         else:
             placer.place_matrix(stem, names, placement)

@@ -64,8 +64,7 @@ class Reader:
 
     def fill(self, group: Group, module: Any) -> None:
         """Puts unquantised tensors in the place of the module's stand-ins."""
-        views = self.folder.mapped(group.names.values())
-        tensors = {leaf: views[name] for leaf, name in group.names.items()}
+        tensors = self.folder.read(group.names, torch.device("cpu"))
         held = dict(module.named_parameters())
         if tensors.keys() != held.keys():  # experts that are stored apart
             w1, w2, _ = read_experts({leaf: tensor.to(self.dtype) for leaf, tensor in tensors.items()}, None)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch._checkpoint import Config
-from gemmsmith.torch._experts import transposed
+from gemmsmith.torch._experts import are_apart, transposed
 from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._module import copy_in_place
 from gemmsmith.torch._moe import MoE
@@ -47,7 +47,7 @@ def _whole_parts(layer: Linear | MoE, given: dict[int, dict[str, Tensor]]) -> li
     if isinstance(layer, MoE):
         new = transposed(given[0]) if layer.source_is_transposed else given[0]
         has_both = sum(name.endswith("_proj") for name in new) == 2
-        if not layer.is_lossless or has_both or any(name[:1].isdigit() for name in new):
+        if not layer.is_lossless or has_both or are_apart(new):
             return [new]
         return [{name: each for name, each in layer.original_parts()[0].items() if name.endswith("_proj")} | new]
     missing = [name for position, name in enumerate(layer.part_names) if position not in given]

@@ -193,9 +193,9 @@ class Swapper:
         return layer
 
     def experts(self, name: str, module: Any) -> MoE:
-        options = {**experts_options(module), **self.options(name)}
-        top_k, dtype = patterns.top_k_of(module), self.dtype_for(module)
-        layer = MoE(self.source_of(module), top_k=top_k, dtype=dtype, **options)
+        top_k, source = patterns.top_k_of(module), self.source_of(module)
+        activation = {} if source is module else experts_options(module)  # MoE asks a module itself
+        layer = MoE(source, top_k=top_k, dtype=self.dtype_for(module), **activation, **self.options(name))
         layer.source_is_transposed = bool(module.is_transposed)
         return layer
 

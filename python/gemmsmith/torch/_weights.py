@@ -76,10 +76,14 @@ def quantized(stored: Stored, format_: str | None) -> Stored:
     return replace(stored, format=format_, values=values, scales=scales, factors=factors)
 
 
+def check_dtype(dtype: torch.dtype | None) -> None:
+    if dtype not in (None, *HALVES):
+        raise TypeError(f'"dtype" is {dtype}, but must be torch.bfloat16 or torch.float16')
+
+
 def activation_dtype(stored: Stored, wanted: torch.dtype | None) -> torch.dtype:
     """By default, that of the weights or of INT4's scales, or else bfloat16."""
-    if wanted not in (None, *HALVES):
-        raise TypeError(f'"dtype" is {wanted}, but must be torch.bfloat16 or torch.float16')
+    check_dtype(wanted)
     if stored.values.dtype in HALVES:
         if wanted not in (None, stored.values.dtype):
             raise TypeError(f'"dtype" is {wanted}, but the weights are {stored.values.dtype}')
