@@ -15,11 +15,12 @@ struct Matrix {
   const uint8_t* zeros;  // plain INT4, laid out as the scales; null means 8
   int64_t scale_stride;  // FP8 block activations: between blocks of K. Otherwise between rows, or blocks of rows.
   int64_t scale_batch_stride;
-  int64_t group_size;  // values along K that share a scale; INT4 by whole rows: K rounded up to 64
+  int64_t group_size;  // values along K that share a scale; for whole rows, K rounded up to 64
   Format format;
   Layout layout;
   ScaleLayout scale_layout;
   int32_t has_zero_points;
+  int32_t has_fp16_scales;  // INT4, under activations that are not FP16
 };
 
 // FP32 factors, read at [batch * batch_stride + index * step]. Null means 1, and a step of 0 one for all.
@@ -62,6 +63,7 @@ struct GemmOperands {
   Epilogue epilogue;
   uint8_t* out_scales;  // NVFP4 output
   ScaleLayout out_scale_layout;
+  const int32_t* input_order;  // act-order: for each part, the column of x that meets each column of the weights
 };
 
 }  // namespace gs

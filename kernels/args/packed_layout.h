@@ -64,12 +64,15 @@ struct PackedFormat {
   Format type;          // what the codes widen to: FP16 for FP16 activations, otherwise BF16
   int32_t int4_groups;  // per block: 2 for groups of 32, otherwise 1
   int32_t has_zero_points;
+  int32_t has_fp16_scales = 0;  // INT4's, although `type` is BF16. Such a block is the one that FP16 activations have.
 
-  GS_PORTABLE static constexpr PackedFormat of(Format weights, Format activations, int64_t group_size,
-                                               bool zero_points) {
+  GS_PORTABLE static constexpr PackedFormat of(Format weights, Format activations, int64_t group_size, bool zero_points,
+                                               bool fp16_scales = false) {
     return {weights, activations == Format::kFp16 ? Format::kFp16 : Format::kBf16,
-            weights == Format::kInt4 && group_size == 32 ? 2 : 1, zero_points ? 1 : 0};
+            weights == Format::kInt4 && group_size == 32 ? 2 : 1, zero_points ? 1 : 0, fp16_scales ? 1 : 0};
   }
+
+  GS_PORTABLE constexpr Format scale_type() const { return has_fp16_scales != 0 ? Format::kFp16 : type; }
 
   GS_PORTABLE constexpr int block_bytes() const {
     if (format == Format::kBf16) return kLosslessBlockBytes;

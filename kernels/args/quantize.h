@@ -26,7 +26,9 @@ struct QuantizeOperands {
   Format input;
   Format output;
   ScaleLayout scale_layout;
+  int32_t interleaves;  // FP8 by rows: the columns go in the order that MXFP4 weights meet on the FP8 tensor cores
 
+  GS_PORTABLE constexpr bool has_row_scales() const { return output == Format::kFp8Row || output == Format::kInt8; }
   GS_PORTABLE constexpr int64_t runs() const { return (k + kQuantizeRun - 1) / kQuantizeRun; }
 
   // The rows and runs that threads walk: whole FP8 blocks, and whole tiles of scales.

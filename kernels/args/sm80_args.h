@@ -21,7 +21,7 @@ struct SplitKWorkspace {
 struct Sm80Args : TileArgs {
   AlignedRows tokens;
   AlignedRows weights;  // unless they are packed
-  int32_t row_bytes;    // of both
+  int32_t row_bytes;    // of the tokens
   SplitKWorkspace split;
 };
 

@@ -8,7 +8,7 @@ namespace gs {
 
 // What the five dimensions of an operand's tensor map are.
 enum class TmaMode : int32_t {
-  kWholeStage,  // (k in a chunk, row, chunk, -, batch): one copy a stage, where K is whole chunks
+  kWholeStage,  // (k in a line, row, line, -, batch): one copy a stage, where K is whole lines
   kEachChunk,   // (k, row, -, -, batch)
   kGatedRows,   // (k, channel % 8, half, channel / 8, batch): delivers tile rows
 };

@@ -11,10 +11,12 @@ struct Sm90Shape : TileShape {
   static constexpr int kLargestOwnReduction = 8192;
 
   // FP8 accumulates each chunk apart, since the tensor cores keep too few bits for a long sum. The widest tiles have
-  // room to do so for half of their columns at a time.
-  GS_PORTABLE constexpr int parts_of_n() const { return promotes() && tile_n > 208 && tile_n % 32 == 0 ? 2 : 1; }
+  // room to do so for half of their columns at a time, and that comes sooner with weights in registers.
+  GS_PORTABLE constexpr int parts_of_n() const {
+    return sums_apart() && tile_n > (promotes() ? 208 : 160) && tile_n % 32 == 0 ? 2 : 1;
+  }
   GS_PORTABLE constexpr int accumulator_registers() const {
-    return tile_n / 2 * m_blocks + (promotes() ? tile_n / 2 / parts_of_n() : 0);
+    return tile_n / 2 * m_blocks + (sums_apart() ? tile_n / 2 / parts_of_n() : 0);
   }
 
   // The producer warps then form a warpgroup, and hand their registers to the consumers with setmaxnreg.

@@ -14,12 +14,20 @@ struct PackedWeights {
   PackedFormat format;
   int32_t block_bytes;
   int32_t row_tiles;
+  int32_t k_blocks;
 };
 
 struct BlockScales {
   const float* values;
   int64_t stride;
   int64_t batch_stride;
+};
+
+// How widened weights find their scales in weight_block_scales. Its strides count scales.
+struct ScaleColumns {
+  Divisor parts_each;  // of TileShape::scaled_k
+  int32_t last;
+  ScaleLayout layout;
 };
 
 // The operand that the two CTAs of a cluster load together.
@@ -38,6 +46,7 @@ struct TileArgs {
   PackedWeights packed;
   BlockScales token_block_scales;
   BlockScales weight_block_scales;
+  ScaleColumns scale_columns;
   RowOrder rows;
   int32_t out_channels;          // that are stored
   int32_t has_row_scale_bias;    // a scale or a bias by row

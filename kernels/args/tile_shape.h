@@ -8,13 +8,14 @@ namespace gs {
 
 constexpr int kWarpgroupThreads = 128;
 constexpr int kChunkBytes = 128;  // of one row along K: the span of the swizzle
+constexpr int kChunkSteps = 4;    // an instruction takes 32 bytes of K
 constexpr int kMaxStages = 32;
 
 // Side A is the MMA's first operand, with tile_m rows in a tile; side B has tile_n. Four warps, a warpgroup, take
 // blocks of 64 rows of side A, 16 rows each, against all of side B.
 struct TileShape {
   Format weights;      // never kFp8Row
-  Format activations;  // kBf16, kFp16, kFp8 or kFp8Block
+  Format activations;  // nor this
   MainLoop main_loop;
   int tile_m;
   int tile_n;
@@ -26,6 +27,8 @@ struct TileShape {
   // A throughput kernel is for large M, and has Stream-K and multicast. The others are for latency.
   bool throughput;
   int loader_warps = 1;
+  int scaled_k = 0;  // see scaled_k_of
+  bool has_fp16_scales = false;
 
   GS_PORTABLE constexpr int rows() const { return weights_on_a ? tile_m : tile_n; }
   GS_PORTABLE constexpr int tokens() const { return weights_on_a ? tile_n : tile_m; }
@@ -35,7 +38,18 @@ struct TileShape {
   GS_PORTABLE constexpr int consumer_groups() const { return row_groups() * k_slices; }
   GS_PORTABLE constexpr bool decodes() const { return main_loop == MainLoop::kDecoded; }  // from the packed layout
   GS_PORTABLE constexpr bool promotes() const { return main_loop == MainLoop::kPromoted; }
-  GS_PORTABLE constexpr bool has_block_scales() const { return weights == Format::kFp8Block; }
+  GS_PORTABLE constexpr bool widens() const { return main_loop == MainLoop::kWidened; }
+  GS_PORTABLE constexpr bool weights_pass_registers() const { return decodes() || widens(); }
+  GS_PORTABLE constexpr bool sums_apart() const { return promotes() || scaled_k > 0; }
+  GS_PORTABLE constexpr bool has_block_scales() const { return activations == Format::kFp8Block; }
+
+  // A stage of plain weights is [line][row][the line's bytes]. Lines are chunks, unless the weights are narrower than
+  // the tokens.
+  GS_PORTABLE constexpr int weight_line_bytes() const {
+    return widens() && tile_k < kChunkBytes ? tile_k : kChunkBytes;
+  }
+  GS_PORTABLE constexpr int weight_lines() const { return widens() ? tile_k / weight_line_bytes() : chunks(); }
+  GS_PORTABLE constexpr int k_blocks() const { return tile_k / kPackedK; }  // of packed weights
 
   // The epilogue works on a subtile at a time: 64 rows of side A by this many of side B.
   GS_PORTABLE constexpr int subtile_columns() const {
@@ -47,7 +61,8 @@ struct TileShape {
   GS_PORTABLE constexpr int accumulator_bytes() const { return tile_m * tile_n * 4; }
   GS_PORTABLE constexpr int token_stage_bytes() const { return tokens() * chunks() * kChunkBytes; }
   GS_PORTABLE constexpr int weight_stage_bytes(int packed_block_bytes) const {
-    return chunks() * (decodes() ? rows() / kPackedRows * packed_block_bytes : rows() * kChunkBytes);
+    if (decodes()) return k_blocks() * (rows() / kPackedRows * packed_block_bytes);
+    return weight_lines() * rows() * weight_line_bytes();
   }
 
   // For each chunk: a scale per token, then the rows'. In a tile made of 64s each has two, for its even and its odd

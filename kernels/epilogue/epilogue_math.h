@@ -38,8 +38,10 @@ GS_PORTABLE float gain(Nonlinearity nonlinearity, float value) {
     case Nonlinearity::kGeglu: return normal_cdf(value);
     case Nonlinearity::kGeluTanh:
     case Nonlinearity::kGegluTanh: return tanh_cdf(value);
+    case Nonlinearity::kSilu:
     case Nonlinearity::kSwiglu: return sigmoid(value);
     case Nonlinearity::kRelu2: return value;
+    case Nonlinearity::kRelu:
     case Nonlinearity::kNone: break;
   }
   return 1;
@@ -47,7 +49,7 @@ GS_PORTABLE float gain(Nonlinearity nonlinearity, float value) {
 
 GS_PORTABLE float activate(const Epilogue& epilogue, Nonlinearity nonlinearity, float value) {
   value = clamp_to(value, epilogue.limit);
-  if (nonlinearity == Nonlinearity::kRelu2) value = at_least(value, 0);
+  if (nonlinearity == Nonlinearity::kRelu2 || nonlinearity == Nonlinearity::kRelu) value = at_least(value, 0);
   return value * gain(nonlinearity, value);
 }
 

@@ -28,6 +28,19 @@ GS_PORTABLE uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) {
 #endif
 }
 
+// Byte i of the result is the byte of (high, low) that nibble i of `selector` counts. Those nibbles are below 8.
+GS_PORTABLE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+#ifdef __CUDACC__
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+  return low;
+#else
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) result |= static_cast<uint32_t>(bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
+  return result;
+#endif
+}
+
 GS_PORTABLE float pair_half(Format type, uint32_t pair, int half) {
   return half_to_float(type, static_cast<uint16_t>(pair >> (16 * half)));
 }
@@ -75,6 +88,21 @@ GS_PORTABLE uint32_t multiply_pairs(Format type, uint32_t a, uint32_t b) {
   return a;
 #else
   return make_pair(type, pair_half(type, a, 0) * pair_half(type, b, 0), pair_half(type, a, 1) * pair_half(type, b, 1));
+#endif
+}
+
+// a * b + c, rounded once. On the host, FP32 must hold that exactly.
+GS_PORTABLE uint32_t multiply_add_pairs(Format type, uint32_t a, uint32_t b, uint32_t c) {
+#ifdef __CUDACC__
+  if (type == Format::kFp16) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+#else
+  const auto half = [&](int i) { return pair_half(type, a, i) * pair_half(type, b, i) + pair_half(type, c, i); };
+  return make_pair(type, half(0), half(1));
 #endif
 }
 

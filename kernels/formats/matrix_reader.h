@@ -9,7 +9,8 @@ namespace gs {
 
 GS_PORTABLE PackedLayout packed_layout_of(const GemmOperands& operands) {
   const Matrix& weights = operands.weights;
-  return {PackedFormat::of(weights.format, operands.x.format, weights.group_size, weights.has_zero_points != 0),
+  return {PackedFormat::of(weights.format, operands.x.format, weights.group_size, weights.has_zero_points != 0,
+                           weights.has_fp16_scales != 0),
           RowOrder::of(operands.n, operands.epilogue.nonlinearity, operands.epilogue.gate_order), operands.k};
 }
 
@@ -30,29 +31,37 @@ GS_PORTABLE float plain_four_bit_value(const Matrix& matrix, Format scale_type, 
 }
 
 GS_PORTABLE float unscaled_value(const Matrix& matrix, int64_t batch, int64_t row, int64_t k) {
-  return load_as_float(matrix.data, matrix.format, batch * matrix.batch_stride + row * matrix.row_stride + k);
+  const int64_t index = batch * matrix.batch_stride + row * matrix.row_stride + k;
+  if (is_int8(matrix.format)) return static_cast<const int8_t*>(matrix.data)[index];
+  return load_as_float(matrix.data, matrix.format, index);
 }
 
-GS_PORTABLE const float* fp8_block_scales(const Matrix& matrix, int64_t batch) {
+GS_PORTABLE const float* fp32_scales(const Matrix& matrix, int64_t batch) {
   return static_cast<const float*>(matrix.scales) + batch * matrix.scale_batch_stride;
 }
 
 GS_PORTABLE float activation_value(const Matrix& x, int64_t batch, int64_t token, int64_t k) {
   if (is_four_bit(x.format)) return plain_four_bit_value(x, Format::kBf16, batch, token, k);
   const float value = unscaled_value(x, batch, token, k);
-  return x.format == Format::kFp8Block ? value * fp8_block_scales(x, batch)[(k >> 7) * x.scale_stride + token] : value;
+  return x.format == Format::kFp8Block ? value * fp32_scales(x, batch)[(k >> 7) * x.scale_stride + token] : value;
 }
 
-// `packed` is packed_layout_of the operands; plain weights use only its type.
+// `packed` is packed_layout_of the operands; plain weights use only its scale_type.
 GS_PORTABLE float weight_value(const Matrix& weights, const PackedLayout& packed, int64_t batch, int64_t row,
                                int64_t k) {
   if (weights.layout == Layout::kPacked) {
     return packed_weight(packed, static_cast<const uint8_t*>(weights.data) + batch * weights.batch_stride, row, k);
   }
-  if (is_four_bit(weights.format)) return plain_four_bit_value(weights, packed.format.type, batch, row, k);
+  if (is_four_bit(weights.format)) return plain_four_bit_value(weights, packed.format.scale_type(), batch, row, k);
   const float value = unscaled_value(weights, batch, row, k);
-  if (weights.format != Format::kFp8Block) return value;
-  return value * fp8_block_scales(weights, batch)[(row >> 7) * weights.scale_stride + (k >> 7)];
+  if (weights.scales == nullptr) return value;
+  if (weights.format == Format::kMxfp8) {
+    const int64_t at = scale_offset(weights.scale_layout, row, k >> 5, weights.scale_stride);
+    return value * e8m0_to_float(static_cast<const uint8_t*>(weights.scales)[batch * weights.scale_batch_stride + at]);
+  }
+  const bool is_square = weights.format == Format::kFp8Block;
+  return value * fp32_scales(weights, batch)[is_square ? (row >> 7) * weights.scale_stride + (k >> 7)
+                                                       : row * weights.scale_stride + k / weights.group_size];
 }
 
 }  // namespace gs

@@ -122,6 +122,19 @@ GS_PORTABLE uint32_t float_to_e2m1(float value) {
 
 GS_PORTABLE float e8m0_to_float(uint8_t bits) { return bits == 255 ? not_a_number() : power_of_two(bits - 127); }
 
+constexpr float kLargestInt8 = 127;
+
+// Saturates. NaN becomes 0.
+GS_PORTABLE uint8_t float_to_int8(float value) {
+#ifdef __CUDACC__
+  int32_t code;
+  asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(code) : "f"(value));
+  return static_cast<uint8_t>(code);
+#else
+  return std::isnan(value) ? 0 : static_cast<uint8_t>(std::lrint(fminf(fmaxf(value, -128), kLargestInt8)));
+#endif
+}
+
 // `type` is BF16 or FP16.
 GS_PORTABLE float half_to_float(Format type, uint16_t bits) {
   return type == Format::kFp16 ? fp16_to_float(bits) : bf16_to_float(bits);

@@ -33,7 +33,7 @@ class PlainProduct {
       : x_(args.operands.x),
         weights_(args.operands.weights),
         x_row_(row_start<kXBits>(x_, batch, token)),
-        x_scales_(fp8_block_scales(x_, batch) + token),
+        x_scales_(fp32_scales(x_, batch) + token),
         tokens_(static_cast<int>(args.operands.m) - token),
         steps_(static_cast<int>(args.operands.k) / kStep) {
     const RowOrder& order = args.units.order;

@@ -75,14 +75,19 @@ struct RowPairSource {
   int64_t k_end;
   int64_t first_row;  // -1 for padding
   int64_t second_row;
+  const int32_t* order;  // act-order: the source's column for each packed one
   uint32_t first_largest = 0;
   uint32_t second_largest = 0;
 
   GS_PORTABLE int64_t row_of(int row) const { return row == 0 ? first_row : second_row; }
   GS_PORTABLE int64_t group_of(int64_t k) const { return k / weights.matrix.group_size; }
+  // After a refusal the order may hold anything.
+  GS_PORTABLE int64_t column_of(int64_t k) const {
+    return order == nullptr || order[k] < 0 || order[k] >= k_end ? k : order[k];
+  }
 
   GS_PORTABLE bool holds(int row, int64_t k) const { return row_of(row) >= 0 && k < k_end; }
-  GS_PORTABLE uint32_t code(int row, int64_t k) const { return weights.code(part, row_of(row), k); }
+  GS_PORTABLE uint32_t code(int row, int64_t k) const { return weights.code(part, row_of(row), column_of(k)); }
   GS_PORTABLE uint32_t scale(int row, int64_t k) const { return weights.scale(part, row_of(row), group_of(k)); }
   GS_PORTABLE uint32_t zero(int row, int64_t k) const { return weights.zero(part, row_of(row), group_of(k)); }
   GS_PORTABLE uint32_t largest_scale(int row) const { return row == 0 ? first_largest : second_largest; }
@@ -108,10 +113,29 @@ struct PackJob {
   int64_t batch;
   uint8_t* packed;
   uint32_t* status;
-  uint32_t zero_point_flag = 0;  // kFlagZeroPoint, if `status` is not the caller's
+  uint32_t zero_point_flag = 0;    // kFlagZeroPoint, if `status` is not the caller's
+  int32_t* input_order = nullptr;  // act-order
+  int32_t sorts = 0;               // this pass only writes input_order, and an index is a column
 
   GS_PORTABLE int64_t runs() const { return layout.k == 0 ? 1 : (layout.k_blocks() - 1) / kBlocksPerRun + 1; }
-  GS_PORTABLE int64_t count() const { return batch * layout.row_tiles() * runs() * kRowPairs; }
+  GS_PORTABLE int64_t count() const {
+    return batch * (sorts != 0 ? layout.k : layout.row_tiles() * runs() * kRowPairs);
+  }
+
+  // A stable sort by group. If no group overflows, each of K's places gets exactly one column.
+  GS_PORTABLE void place_column(int64_t part, int64_t column) const {
+    int64_t place = column;
+    if (group_index != nullptr) {
+      const int32_t* groups = group_index + part * layout.k;
+      int64_t rank = 0;
+      for (int64_t before = 0; before < column; ++before) rank += groups[before] == groups[column] ? 1 : 0;
+      const int64_t size = weights.matrix.group_size;
+      const bool exists = groups[column] >= 0 && groups[column] <= layout.k / size;
+      place = exists && rank < size ? groups[column] * size + rank : layout.k;
+    }
+    if (place >= layout.k) return report_flags(status, kFlagBadIndex);
+    input_order[part * layout.k + place] = static_cast<int32_t>(column);
+  }
 
   // What the packed layout has no room for: zero points in a problem without them, and groups out of order.
   GS_PORTABLE uint32_t check_block(const RowPairSource& source, int64_t k, bool checks_order) const {
@@ -135,6 +159,7 @@ struct PackJob {
   }
 
   GS_PORTABLE void operator()(int64_t index) const {
+    if (sorts != 0) return place_column(index / layout.k, index % layout.k);
     const auto row_pair = static_cast<int>(index % kRowPairs);
     const int64_t run = index / kRowPairs % runs();
     const int64_t row_tile = index / kRowPairs / runs() % layout.row_tiles();
@@ -143,7 +168,12 @@ struct PackJob {
     const bool is_first_row = tile_row == 0;
     uint8_t* matrix = packed + part * layout.bytes();
 
-    RowPairSource source = {weights, part, layout.k, layout.rows.row_at(tile_row), layout.rows.row_at(tile_row + 8)};
+    RowPairSource source = {weights,
+                            part,
+                            layout.k,
+                            layout.rows.row_at(tile_row),
+                            layout.rows.row_at(tile_row + 8),
+                            input_order == nullptr ? nullptr : input_order + part * layout.k};
     if (layout.format.format == Format::kMxfp4) {
       source.first_largest = source.find_largest_scale(0);
       source.second_largest = source.find_largest_scale(1);
@@ -153,7 +183,7 @@ struct PackJob {
     for (int64_t block = run * kBlocksPerRun; block < (run + 1) * kBlocksPerRun && block < layout.k_blocks(); ++block) {
       flags |= pack_row_pair(layout.format, source, block * kPackedK, row_pair,
                              matrix + layout.block_offset(row_tile, block));
-      flags |= check_block(source, block * kPackedK, is_first_row && group_index != nullptr);
+      flags |= check_block(source, block * kPackedK, is_first_row && group_index != nullptr && input_order == nullptr);
     }
     if (is_first_row && run == 0) {
       const int64_t factor_bytes = layout.format.format == Format::kMxfp4 ? layout.row_tiles() * kPackedRows * 4 : 0;

@@ -27,6 +27,18 @@ GS_DEVICE Words<kCount> load_streaming(const void* from) {
   return words;
 }
 
+// A byte or a word, which the compiler leaves where it stands, ahead of its use.
+template <int kBytes>
+GS_DEVICE uint32_t load_early(const void* from) {
+  uint32_t value;
+  if constexpr (kBytes == 1) {
+    asm volatile("ld.global.u8 %0, [%1];" : "=r"(value) : "l"(from));
+  } else {
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(value) : "l"(from));
+  }
+  return value;
+}
+
 // An atomic addition that releases earlier writes to the whole GPU, and acquires those of earlier additions.
 GS_DEVICE uint32_t atomic_add_acq_rel(uint32_t* counter, uint32_t count) {
   uint32_t earlier;

@@ -30,8 +30,17 @@ template <Format kType>
 GS_DEVICE void mma_sync(float* sums, const uint32_t (&a)[4], const uint32_t* b) {
   if constexpr (kType == Format::kBf16) {
     GS_MMA_SYNC("bf16");
-  } else {
+  } else if constexpr (kType == Format::kFp16) {
     GS_MMA_SYNC("f16");
+  } else {
+    // 32 of K. The floats hold the bits of integer sums.
+    int32_t whole[4] = {__float_as_int(sums[0]), __float_as_int(sums[1]), __float_as_int(sums[2]),
+                        __float_as_int(sums[3])};
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+r"(whole[0]), "+r"(whole[1]), "+r"(whole[2]), "+r"(whole[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+    for (int i = 0; i < 4; ++i) sums[i] = __int_as_float(whole[i]);
   }
 }
 

@@ -1,20 +1,9 @@
-// Quantises activations to FP8 or NVFP4, on any grid of whole warps. A thread takes 16 values at a time.
+// Quantises activations to FP8, INT8 or NVFP4, on any grid of whole warps. A thread takes 16 values at a time.
 #include "kernels/primitives/grid_stride.h"
 #include "kernels/primitives/pdl.h"
-#include "kernels/quantize/runs.h"
+#include "kernels/quantize/block_peaks.h"
 
 namespace gs {
-
-// Every thread of the block calls it, and gets the answer.
-GS_DEVICE float largest_of_block(float own) {
-  __shared__ uint32_t of_warp[kQuantizeMaxThreads / 32];
-  const uint32_t lane = threadIdx.x % 32;
-  const uint32_t bits = __reduce_max_sync(0xFFFFFFFF, bits_from_float(own));  // magnitudes order as their bits do
-  __syncthreads();                                                            // the last call's readers are done
-  if (lane == 0) of_warp[threadIdx.x / 32] = bits;
-  __syncthreads();
-  return float_from_bits(__reduce_max_sync(0xFFFFFFFF, lane < blockDim.x / 32 ? of_warp[lane] : 0));
-}
 
 template <class Body>
 GS_DEVICE void for_each_run(const QuantizeOperands& operands, const Body& body) {
@@ -52,42 +41,34 @@ GS_DEVICE void quantize_tensor(const QuantizeArgs& args) {
   });
 }
 
-// Eight neighbouring lanes share a block, and enter the loop together.
 GS_DEVICE void quantize_blocks(const QuantizeOperands& operands) {
   for_each_run(operands, [&](const QuantizeRun& values, int64_t row, int64_t run) {
-    float peak = values.finite_peak();
-    for (int distance = 1; distance < kRunsPerFp8Block; distance *= 2) {
-      peak = fmaxf(peak, __shfl_xor_sync(0xFFU << (threadIdx.x & 24), peak, distance));
-    }
-    const float scale = scale_for_peak(operands.output, peak);
-    if (run % kRunsPerFp8Block == 0) {
-      static_cast<float*>(operands.scales)[run / kRunsPerFp8Block * operands.scale_stride + row] = scale;
-    }
-    values.store_fp8(1 / scale, OnInfinity::kNan);
+    store_fp8_block(operands, values, row, run);
   });
 }
 
 // Each thread keeps its first run, and reads any others twice, the second time from the L1 cache.
 GS_DEVICE void quantize_any_row(const QuantizeOperands& operands, int64_t row) {
   const QuantizeRun first(operands, 0, row, threadIdx.x);
-  float peak = first.finite_peak();
+  float peak = first.peak();
   for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
-    peak = fmaxf(peak, QuantizeRun(operands, 0, row, run).finite_peak());
+    peak = larger_magnitude(peak, QuantizeRun(operands, 0, row, run).peak());
   }
-  const float scale = scale_for_peak(operands.output, largest_of_block(peak));
+  const float scale = own_scale(operands, largest_of_block(peak));
   if (threadIdx.x == 0) static_cast<float*>(operands.scales)[row] = scale;
   const float inverse = 1 / scale;
-  first.store_fp8(inverse, OnInfinity::kNan);
+  first.store_bytes(inverse, OnInfinity::kNan);
   for (int64_t run = threadIdx.x + blockDim.x; run < operands.runs(); run += blockDim.x) {
-    QuantizeRun(operands, 0, row, run).store_fp8(inverse, OnInfinity::kNan);
+    QuantizeRun(operands, 0, row, run).store_bytes(inverse, OnInfinity::kNan);
   }
 }
 
-// Two E4M3 codes from a pair of 16-bit values.
-template <Format kInput>
+// Two codes from a pair of 16-bit values.
+template <Format kInput, Format kOutput>
 GS_DEVICE uint32_t codes_of_pair(uint32_t pair, float inverse) {
   const float low = pair_half(kInput, pair, 0) * inverse;
   const float high = pair_half(kInput, pair, 1) * inverse;
+  if (kOutput == Format::kInt8) return float_to_int8(low) | uint32_t{float_to_int8(high)} << 8;
 #if __CUDA_ARCH__ >= 890
   uint16_t codes;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
@@ -109,7 +90,7 @@ GS_DEVICE bool can_hold_rows(const QuantizeOperands& operands) {
 
 // In a decode step the next product waits for this, so all of the row's loads are in flight at once and none is
 // repeated. Returns false, having stored nothing, if the row is not finite.
-template <Format kInput>
+template <Format kInput, Format kOutput>
 GS_DEVICE bool quantize_held_row(const QuantizeOperands& operands, int64_t row) {
   const auto* from =
       reinterpret_cast<const Words<4>*>(static_cast<const uint16_t*>(operands.x) + row * operands.x_stride);
@@ -133,27 +114,38 @@ GS_DEVICE bool quantize_held_row(const QuantizeOperands& operands, int64_t row) 
     }
   }
   const float peak = largest_of_block(pair_half(kInput, max(low_peak, high_peak >> 16), 0));
-  if (!(peak <= 0x1.FFFFFEp127F)) return false;
+  if (!(peak <= kLargestFloat)) return false;
 
-  const float scale = scale_for_peak(Format::kFp8Row, peak);
+  const float scale = own_scale(operands, peak);
   if (threadIdx.x == 0) static_cast<float*>(operands.scales)[row] = scale;
   const float inverse = 1 / scale;
 #pragma unroll
   for (int i = 0; i < kHeldVectors; ++i) {
     const uint32_t at = threadIdx.x + i * blockDim.x;
-    if (at >= vectors) break;
-    const auto codes = [&](int pair) { return codes_of_pair<kInput>(held[i].at[pair], inverse); };
-    to[at] = {{codes(0) | codes(1) << 16, codes(2) | codes(3) << 16}};
+    if (at / 32 * 32 >= vectors) break;
+    const auto codes = [&](int pair) { return codes_of_pair<kInput, kOutput>(held[i].at[pair], inverse); };
+    Words<2> words = {{codes(0) | codes(1) << 16, codes(2) | codes(3) << 16}};
+    if (kOutput != Format::kInt8 && operands.interleaves != 0) {
+      const bool is_low = threadIdx.x % 2 == 0;  // of its 16 columns
+      const uint32_t other = __shfl_xor_sync(~0U, is_low ? words.at[1] : words.at[0], 1);
+      interleave_columns(is_low ? words.at[0] : other, is_low ? other : words.at[1], words.at);
+    }
+    if (at < vectors) to[at] = words;
   }
   return true;
+}
+
+template <Format kOutput>
+GS_DEVICE bool quantize_held_row(const QuantizeOperands& operands) {
+  return operands.input == Format::kBf16 ? quantize_held_row<Format::kBf16, kOutput>(operands, blockIdx.x)
+                                         : quantize_held_row<Format::kFp16, kOutput>(operands, blockIdx.x);
 }
 
 // A block takes a row. Rows are held only where each has its own block: a loop around that costs registers.
 GS_DEVICE void quantize_rows(const QuantizeOperands& operands) {
   if (gridDim.x == operands.m && can_hold_rows(operands)) {
-    const bool is_bf16 = operands.input == Format::kBf16;
-    if (is_bf16 ? quantize_held_row<Format::kBf16>(operands, blockIdx.x)
-                : quantize_held_row<Format::kFp16>(operands, blockIdx.x)) {
+    const bool is_int8 = operands.output == Format::kInt8;
+    if (is_int8 ? quantize_held_row<Format::kInt8>(operands) : quantize_held_row<Format::kFp8Row>(operands)) {
       return;
     }
   }
@@ -170,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(768, 1) GS_ENTRY(const __grid_const
   ptx::pdl_wait();
   ptx::pdl_launch_dependents();
   if (args.finds_peaks != 0) return find_peaks(args);
-  if (args.operands.output == Format::kFp8Row) return quantize_rows(args.operands);
+  if (args.operands.has_row_scales()) return quantize_rows(args.operands);
   if (args.operands.output == Format::kFp8Block) return quantize_blocks(args.operands);
   quantize_tensor(args);
 }

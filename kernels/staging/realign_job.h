@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/args/divisor.h"
+#include "kernels/formats/e4m3_words.h"
 #include "kernels/primitives/unaligned_load.h"
 
 namespace gs {
@@ -25,7 +26,8 @@ struct RowCopy {
   Divisor rows;  // of a part
   Divisor row_chunks;
   int32_t chunks;
-  int32_t first_run;  // among those of the whole job
+  int32_t first_run;    // among those of the whole job
+  int32_t interleaves;  // FP8 columns, for MXFP4 weights
 };
 
 // A run is kRunLanes indices, which take turns along kRunChunks chunks.
@@ -60,6 +62,7 @@ struct RealignJob {
       Vector vector;
       loaded[i].read(vector.words);
       if (chunks[i].given_bytes < kVectorBytes) keep_first_bytes(vector.words, chunks[i].given_bytes);
+      if (copy.interleaves != 0) interleave_columns(vector.words);
       if (chunks[i].to != nullptr) *reinterpret_cast<Vector*>(chunks[i].to) = vector;
     }
   }

@@ -15,17 +15,17 @@ GS_PORTABLE double half_step(Number number, double size) {
   return two_to(exponent_of(fmax(size, two_to(rules.lowest_exponent))) - rules.fraction_bits - 1);
 }
 
-// Rounds [rows][columns] to 16 bits and then, for FP8, each group along a row to E4M3 under its own scale.
+// Rounds [rows][columns] to 16 bits and then, if `is_quantized`, each group along a row to `code` under its own scale.
 struct Requantization {
   static constexpr double kDeviations = 8;  // that a spread stands for
-  static constexpr double kLargestCode = 448;
 
   // The tokens themselves, or with `ranges` only the sizes and the 16-bit number. A token's value that lies on a tie is
   // replaced by 0, so that the first product has one right input.
   Array values;
   const Expected* ranges;
   int64_t group;
-  bool to_fp8;
+  bool is_quantized;
+  Number code;  // E4M3 or INT8
   // The ranges are so narrow that most round one way. Otherwise rounding counts as evenly spread noise.
   bool follows_rounding;
   float* centres;
@@ -42,8 +42,8 @@ struct Requantization {
 
   GS_PORTABLE Range quantized(const Range& scale, int64_t row, int64_t column) const {
     const Range inverse = Range{1 / scale.high, 1 / scale.low}.times(Range::around(1, kEpilogueRounding));
-    const Range code = range_at(row, column).times(inverse).narrowed_to(Number::kE4m3);
-    if (ranges != nullptr || code.low == code.high) return code.times(scale);
+    const Range rounded = range_at(row, column).times(inverse).narrowed_to(code);
+    if (ranges != nullptr || rounded.low == rounded.high) return rounded.times(scale);
     values.set_code(values.offset(0, row, column), 0);
     return {0, 0};
   }
@@ -52,17 +52,20 @@ struct Requantization {
     const int64_t row = index / groups();
     const int64_t first = index % groups() * group;
     const int64_t end = first + group < values.columns ? first + group : values.columns;
+    const bool is_integer = code == Number::kInt8;
+    const double largest_code = is_integer ? 127 : 448;
     Range scale = {0x1p-126, 0x1p-126};
-    for (int64_t column = first; to_fp8 && column < end; ++column) {
+    for (int64_t column = first; is_quantized && column < end; ++column) {
       const Range range = range_at(row, column);
-      scale = {fmax(scale.low, range.smallest() / kLargestCode), fmax(scale.high, range.largest() / kLargestCode)};
+      scale = {fmax(scale.low, range.smallest() / largest_code), fmax(scale.high, range.largest() / largest_code)};
     }
     for (int64_t column = first; column < end; ++column) {
-      const Range range = to_fp8 && follows_rounding ? quantized(scale, row, column) : range_at(row, column);
+      const Range range = is_quantized && follows_rounding ? quantized(scale, row, column) : range_at(row, column);
       centres[row * values.columns + column] = static_cast<float>(range.middle());
       if (spreads == nullptr) continue;
       double rounding = half_step(values.number, range.largest());
-      if (to_fp8) rounding += fmax(range.largest() / 16, scale.high * half_step(Number::kE4m3, 0));
+      if (is_quantized)
+        rounding += is_integer ? scale.high / 2 : fmax(range.largest() / 16, scale.high * half_step(code, 0));
       const double radius = (range.high - range.low) / 2;
       // A product's own range already stands for kDeviations.
       const double spread = follows_rounding ? kDeviations * radius : hypot(radius, kDeviations * rounding / sqrt(3.0));

@@ -11,7 +11,7 @@
 
 namespace gs::verify {
 
-enum class Number : int32_t { kFp32, kBf16, kFp16, kE4m3, kE2m1, kE8m0, kUint4, kUint8 };
+enum class Number : int32_t { kFp32, kBf16, kFp16, kE4m3, kE2m1, kE8m0, kUint4, kUint8, kInt8 };
 
 GS_PORTABLE constexpr int width_of(Number number) {
   if (number == Number::kFp32) return 32;
@@ -28,6 +28,8 @@ GS_PORTABLE constexpr Number number_of(Format format) {
     case Format::kNvfp4:
     case Format::kMxfp4: return Number::kE2m1;
     case Format::kInt4: return Number::kUint4;
+    case Format::kInt8:
+    case Format::kInt8Group: return Number::kInt8;
     default: return Number::kE4m3;
   }
 }
@@ -72,6 +74,7 @@ GS_PORTABLE constexpr FloatRules rules_of(Number number) {
 }
 
 GS_PORTABLE double decode(Number number, uint32_t code) {
+  if (number == Number::kInt8) return code < 128 ? code : code - 256.0;
   if (number >= Number::kUint4) return code;
   if (number == Number::kE8m0) return code == 255 ? undefined() : two_to(static_cast<int>(code) - 127);
   const FloatRules rules = rules_of(number);
@@ -85,8 +88,9 @@ GS_PORTABLE double decode(Number number, uint32_t code) {
   return (code & sign) != 0 ? -magnitude : magnitude;
 }
 
-// To nearest, ties to even. E8M0 rounds down, and the integers must be in range.
+// To nearest, ties to even. E8M0 rounds down, INT8 saturates, and the other integers must be in range.
 GS_PORTABLE uint32_t encode(Number number, double value) {
+  if (number == Number::kInt8) return static_cast<uint32_t>(rint(fmin(fmax(value, -128.0), 127.0)) + 256) % 256;
   if (number >= Number::kUint4) return static_cast<uint32_t>(value);
   if (number == Number::kE8m0) return static_cast<uint32_t>(exponent_of(value) + 127);
   const FloatRules rules = rules_of(number);

@@ -17,6 +17,8 @@ struct Operand {
   int64_t block_k = kWhole;  // a multiple of kRunLimit
   // If not null, row i of the product is this row of the matrix.
   const int32_t* row_map = nullptr;
+  // Likewise for columns, by part. The matrix then has no blocks.
+  const int32_t* column_map = nullptr;
 
   static constexpr int kRunLimit = 16;
 
@@ -28,9 +30,12 @@ struct Operand {
     if (k >= values.columns) return;
     if (row_map != nullptr) row = row_map[row];
     const int64_t start = values.offset(part, row, k);
-    if (k + kCount > values.columns || !values.read_quickly<kCount>(start, run)) {
+    if (k + kCount > values.columns || column_map != nullptr || !values.read_quickly<kCount>(start, run)) {
+      const int32_t* columns = column_map != nullptr ? column_map + part * values.columns + k : nullptr;
       for (int i = 0; i < kCount; ++i) {
-        if (k + i < values.columns) run[i] = decode(values.number, values.code_at(start + i));
+        if (k + i >= values.columns) continue;
+        run[i] =
+            decode(values.number, values.code_at(start + (columns != nullptr ? columns[i] - static_cast<int>(k) : i)));
       }
     }
     const int64_t block_row = block_rows == 1 ? row : row / block_rows;

@@ -51,7 +51,7 @@ struct Activation {
   float limit = 0;  // infinity for no clamp
 
   GS_PORTABLE double cdf(double t) const {
-    if (nonlinearity == Nonlinearity::kSwiglu) return 1 / (1 + exp(-t));
+    if (nonlinearity == Nonlinearity::kSwiglu || nonlinearity == Nonlinearity::kSilu) return 1 / (1 + exp(-t));
     if (nonlinearity == Nonlinearity::kGelu || nonlinearity == Nonlinearity::kGeglu) return erfc(-t / sqrt(2.0)) / 2;
     return (1 + tanh(0.7978845608028654 * (t + 0.044715 * t * t * t))) / 2;
   }
@@ -63,10 +63,11 @@ struct Activation {
   }
 
   GS_PORTABLE Range of_single(const Range& value) const {
-    if (nonlinearity == Nonlinearity::kNone) return value.clamped(-limit, limit);
-    if (nonlinearity != Nonlinearity::kRelu2) return self_gated(value.clamped(-limit, limit), 1);
-    const Range positive = value.clamped(0, limit);
-    return positive.times(positive).times(Range::around(1, kEpilogueRounding));
+    const Range clamped =
+        value.clamped(nonlinearity == Nonlinearity::kRelu || nonlinearity == Nonlinearity::kRelu2 ? 0 : -limit, limit);
+    if (nonlinearity == Nonlinearity::kNone || nonlinearity == Nonlinearity::kRelu) return clamped;
+    if (nonlinearity != Nonlinearity::kRelu2) return self_gated(clamped, 1);
+    return clamped.times(clamped).times(Range::around(1, kEpilogueRounding));
   }
 
   GS_PORTABLE Range of_pair(const Range& gate, const Range& up) const {

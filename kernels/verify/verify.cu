@@ -2,12 +2,13 @@
 #include "kernels/primitives/grid_stride.h"
 #include "kernels/verify/compare.h"
 #include "kernels/verify/fill.h"
+#include "kernels/verify/normalization.h"
 #include "kernels/verify/product_tiles.h"
 #include "kernels/verify/quantization.h"
 
 namespace gs::verify {
 
-enum class JobName { kFill, kProduct, kCompare, kQuantization };
+enum class JobName { kFill, kProduct, kCompare, kQuantization, kNormalization };
 
 template <JobName>
 struct Driver;
@@ -21,6 +22,12 @@ struct Driver<JobName::kFill> {
 template <>
 struct Driver<JobName::kQuantization> {
   using Job = Quantization;
+  GS_DEVICE static void run(const Job& job) { for_each_index(job.count(), job); }
+};
+
+template <>
+struct Driver<JobName::kNormalization> {
+  using Job = Normalization;
   GS_DEVICE static void run(const Job& job) { for_each_index(job.count(), job); }
 };
 
@@ -53,8 +60,8 @@ struct Driver<JobName::kCompare> {
 
 using Chosen = Driver<JobName::GS_JOB>;
 
-// For sm_120 the product does not fit the registers of two blocks, and FP64 there is too slow to need them.
-constexpr int kBlocksPerSm = __CUDA_ARCH__ >= 1200 ? 1 : 2;
+// Elsewhere the product does not fit the registers of two blocks, and FP64 is mostly too slow to need them.
+constexpr int kBlocksPerSm = __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 ? 2 : 1;
 
 }  // namespace gs::verify
 

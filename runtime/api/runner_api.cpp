@@ -102,10 +102,10 @@ gemmsmith_status gemmsmith_op_workspace_bytes(const gemmsmith_op* op, size_t* by
 
 gemmsmith_status gemmsmith_op_choice(const gemmsmith_op* op, int64_t m, gemmsmith_choice* choice) {
   return gs::guarded([&] {
-    const auto [tactic, source] = gs::prepared_of(op).choice(m);
-    gs::write_struct(
-        choice,
-        {0, tactic.name().c_str(), gs::backend_name(tactic.backend()).data(), static_cast<gemmsmith_source>(source), 0},
-        "choice");
+    const auto [tactic, source, tuned_us] = gs::prepared_of(op).choice(m);
+    gs::write_struct(choice,
+                     {0, tactic.name().c_str(), gs::backend_name(tactic.backend()).data(),
+                      static_cast<gemmsmith_source>(source), 0, tuned_us, tactic.estimate_us(m)},
+                     "choice");
   });
 }

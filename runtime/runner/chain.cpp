@@ -75,6 +75,7 @@ class ChainBuilder {
     chain.range = ranking.range;
     chain.has_entry = ranking.cached != nullptr;
     chain.has_stale_entry = ranking.is_stale;
+    chain.tuned_us = ranking.tuned_us;
     std::set<const Tactic*> kept;
     for (const int64_t m : std::set{ranking.range.m_min, ranking.range.m_max}) {
       const std::vector<const Tactic*> tactics = worth_loading(ranking, m, runner_.device().description());

@@ -21,6 +21,7 @@ struct Chain {
   std::vector<Step> steps;  // in the order of fallback; at least one
   bool has_entry = false;   // the cache has a usable one
   bool has_stale_entry = false;
+  double tuned_us = 0;
   int64_t workspace_bytes = 0;  // the most that any step needs
   std::string fallback_reason;  // if one can be foreseen in this range
   const char* fallback_cause = "";

@@ -170,8 +170,10 @@ void Prepared::check_m(int64_t m) const {
 Prepared::Choice Prepared::choice(int64_t m) const {
   check_m(m);
   if (m == 0) bad_input("\"m\" is 0, which launches nothing and so has no tactic");
-  for (const Chain::Step& step : state_->chains[state_->chain_index(m)].steps) {
-    if (state_->takes_dense(*step.tactic, m)) return {*step.tactic, step.source};
+  const Chain& chain = state_->chains[state_->chain_index(m)];
+  for (const Chain::Step& step : chain.steps) {
+    if (state_->takes_dense(*step.tactic, m))
+      return {*step.tactic, step.source, step.source == Source::kCache ? chain.tuned_us : 0};
   }
   fail(ErrorKind::kNoTactic, "nothing can run {} at M={}", state_->name, m);
 }

@@ -23,6 +23,7 @@ class Prepared {
   struct Choice {
     const Tactic& tactic;
     Source source;
+    double tuned_us;  // 0 unless it is the cached tactic
   };
 
   Prepared(std::shared_ptr<Runner> runner, std::unique_ptr<Problem> problem, int64_t max_m);

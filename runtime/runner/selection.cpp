@@ -152,6 +152,7 @@ void Selector::apply_cache(Ranking& ranking, int64_t m) {
     Tactic* tactic = named(entry->tactic);
     if (tactic != nullptr && tactic->fingerprint() == entry->fingerprint) {
       ranking.cached = tactic;
+      ranking.tuned_us = (entry->time_us + entry->isolated_us) / 2;
     } else {
       ranking.is_stale |= ranking.lost_entry.empty();
       lose(fmt::format("the cache entry is stale: {} {}", entry->tactic,

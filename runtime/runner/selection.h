@@ -46,6 +46,7 @@ struct Selection {
 struct Ranking {
   MRange range;
   Tactic* cached = nullptr;                      // first in `order`
+  double tuned_us = 0;                           // the mean of its entry's two times
   std::string lost_entry;                        // why an entry that covers this range cannot be used, if so
   bool is_stale = false;                         // that reason is a tactic that has changed or gone, and not a pin
   const CachedProblem* borrowed_from = nullptr;  // without `cached`: the variant whose winner is first in `order`

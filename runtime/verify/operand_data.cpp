@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <utility>
 #include <vector>
+
+#include "kernels/args/products.h"
 
 namespace gs::verify {
 namespace {
@@ -38,7 +42,7 @@ RawValues exact_values(const OperandRequest& request) {
   const Number number = number_of(request.format);
   if (number == Number::kE2m1) return {choice_of(number, with_both_signs({0.5, 0.5, 0.5, 0.5, 1, 1, 1.5, 2})), 1};
   if (number == Number::kUint4) return {choice_of(number, {7, 9, 7, 9, 6, 10, 5, 11}), 2};
-  const double unit = number == Number::kE4m3 ? 1 : std::max(nearest_power_of_two(request.magnitude / 2), 0x1p-20);
+  const double unit = width_of(number) == 8 ? 1 : std::max(nearest_power_of_two(request.magnitude / 2), 0x1p-20);
   return {choice_of(number, multiplied(with_both_signs({1, 1, 1, 1, 1, 2, 2, 3}), unit)), 2 * unit};
 }
 
@@ -46,6 +50,7 @@ RawValues random_values(const OperandRequest& request) {
   const Number number = number_of(request.format);
   if (number == Number::kE2m1) return {choice_of(number, every_code_of(number)), 3};
   if (number == Number::kUint4) return {choice_of(number, every_code_of(number)), request.zero_points ? 6.5 : 4.5};
+  if (number == Number::kInt8) return {uniform(-128.5, 127.5), 74};
   const double deviation = number == Number::kE4m3 ? 128 : request.magnitude;
   return {bell(deviation), deviation};
 }
@@ -59,10 +64,11 @@ Distribution block_scales_near(Number number, FixtureKind kind, double typical) 
   return choice_of(number, multiplied(steps, nearest_power_of_two(typical)), 0x1p-8);
 }
 
-void add_fp8_scales(Verifier& verifier, const OperandRequest& request, double typical, Operand& operand) {
+// For a tensor, a row or a block of 128.
+void add_fp32_scales(Verifier& verifier, const OperandRequest& request, double typical, Operand& operand) {
   const int64_t blocks = ceil_div(request.k, 128);
   if (request.format != Format::kFp8Block) {
-    const bool per_row = request.format == Format::kFp8Row;
+    const bool per_row = request.format != Format::kFp8;
     operand.scales = make_factors(verifier, request.kind, request.batch, per_row ? request.rows : 1, typical);
     operand.scales.row_stride = per_row ? 1 : 0;
     return;
@@ -82,12 +88,12 @@ void add_fp8_scales(Verifier& verifier, const OperandRequest& request, double ty
   std::swap(operand.scales.row_stride, operand.scales.column_stride);
 }
 
-void add_four_bit_scales(Verifier& verifier, const OperandRequest& request, double typical, OperandData& data) {
+void add_group_scales(Verifier& verifier, const OperandRequest& request, double typical, OperandData& data) {
   const bool is_exact = request.kind == FixtureKind::kExact;
   Operand& operand = data.operand;
   Number number = number_of(request.scale_format);
   operand.block_k = request.group_size > 0 ? request.group_size : Operand::kWhole;
-  if (request.format == Format::kMxfp4) {
+  if (request.format == Format::kMxfp4 || request.format == Format::kMxfp8) {
     number = Number::kE8m0;
     operand.block_k = 32;
   } else if (request.format == Format::kNvfp4) {
@@ -96,6 +102,8 @@ void add_four_bit_scales(Verifier& verifier, const OperandRequest& request, doub
     const double stored = is_exact ? 1 : 298;  // random scales reach the largest, 448
     data.global_scale = typical / stored;
     typical = stored;
+  } else if (request.format == Format::kInt8Group) {
+    number = Number::kFp32;
   } else {
     typical = std::max(typical, 0x1p-13);  // FP16 rounds smaller weights more coarsely than the tolerance allows for
   }
@@ -127,9 +135,23 @@ OperandData make_operand(Verifier& verifier, const OperandRequest& request) {
                                          .pad_parts = request.pad_values},
                                         raw.distribution);
   const double typical = request.magnitude / raw.magnitude;
-  if (is_fp8(request.format)) add_fp8_scales(verifier, request, typical, data.operand);
-  if (is_four_bit(request.format)) add_four_bit_scales(verifier, request, typical, data);
+  const Scaling scaling = traits_of(request.format).scaling;
+  if (scaling == Scaling::kMicroBlock || scaling == Scaling::kGroup) {
+    add_group_scales(verifier, request, typical, data);
+  } else if (scaling != Scaling::kNone) {
+    add_fp32_scales(verifier, request, typical, data.operand);
+  }
   return data;
+}
+
+const int32_t* make_column_orders(Verifier& verifier, int64_t parts, int64_t k, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<int32_t> orders(parts * k);
+  for (auto first = orders.begin(); first != orders.end(); first += k) {
+    std::iota(first, first + k, 0);
+    std::shuffle(first, first + k, random);
+  }
+  return uploaded(verifier, orders);
 }
 
 Array make_factors(Verifier& verifier, FixtureKind kind, int64_t batch, int64_t count, double magnitude) {
@@ -154,7 +176,8 @@ double sum_tolerance(int64_t k, Format weights, Format activations) {
   const double reach = std::min(std::sqrt(terms), 8.0);
   // A tensor core truncates the sum once per 16 terms, always towards zero; other roundings have random signs.
   double relative = 0x1p-23 * (terms / 8 + 8 * std::sqrt(terms));
-  if (is_fp8(weights)) relative += 0x1p-12 * std::sqrt(std::min(terms, 128.0));
+  if (find_product(weights, activations)->instruction == Element::kE4m3)
+    relative += 0x1p-12 * std::sqrt(std::min(terms, 128.0));
   if (weights == Format::kInt4) relative += activations == Format::kFp16 ? 0x1p-11 : 0x1p-8;
   return relative * reach;
 }

@@ -18,7 +18,7 @@ struct OperandRequest {
   bool pad_values = false;  // poison between rows, and between the parts of a batch
   bool pad_scales = false;  // poison between the rows of block scales
   ScaleLayout scale_layout = ScaleLayout::kLinear;
-  int64_t group_size = 0;  // INT4: -1 for whole rows
+  int64_t group_size = 0;  // -1 for whole rows
   bool zero_points = false;
   Format scale_format = Format::kBf16;  // INT4
 };
@@ -31,6 +31,9 @@ struct OperandData {
 // Laid out as gemmsmith/gemm.h describes plain operands. Exact data are small integers under power-of-two scales, so
 // that a sum of their products is exact in FP32 in any order, and within any 128 terms fits FP8's accumulator.
 OperandData make_operand(Verifier& verifier, const OperandRequest& request);
+
+// For act-order: a shuffle of K's columns for each part.
+const int32_t* make_column_orders(Verifier& verifier, int64_t parts, int64_t k, uint64_t seed);
 
 // Distinct FP32 factors near `magnitude`: powers of two for exact data.
 Array make_factors(Verifier& verifier, FixtureKind kind, int64_t batch, int64_t count, double magnitude);

@@ -91,6 +91,14 @@ class Verifier {
   std::span<std::byte> spare_;
 };
 
+template <class Value>
+Value* uploaded(Verifier& verifier, const std::vector<Value>& values) {
+  const auto bytes = static_cast<int64_t>(values.size() * sizeof(Value));
+  std::byte* to = verifier.take(bytes);
+  if (bytes > 0) verifier.device().upload(to, values.data(), bytes, verifier.stream());
+  return reinterpret_cast<Value*>(to);
+}
+
 // Of all its parts, padding included.
 int64_t bytes_of(const Array& array);
 

@@ -6,7 +6,6 @@
 
 namespace gs {
 
-constexpr int kChunkSteps = 4;
 constexpr int kTokenGroups = Tile::kTokens / 8;  // the MMA's columns
 
 // Chunks count from the first of the consumer's slice of K.

@@ -5,21 +5,22 @@
 
 #include "kernels/gemm/sm80/config.h"
 #include "kernels/gemm/sm80/loaders.h"
-#include "kernels/gemm/sm80/mainloop_16bit.h"
+#include "kernels/gemm/sm80/mainloop_direct.h"
 #include "kernels/gemm/sm80/mainloop_fp8.h"
 #include "kernels/gemm/sm80/split_k.h"
 #include "kernels/gemm/tile/epilogue.h"
+#include "kernels/gemm/tile/part_sources.h"
 #include "kernels/gemm/tile/scheduler.h"
 #include "kernels/gemm/tile/token_rows.h"
 #include "kernels/primitives/pdl.h"
 
 namespace gs {
 
-template <Format kWeights = Tile::kWeights>
+template <Format kWeights>
 GS_DEVICE void multiply_stage(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer,
                               const WorkItem& item, int slot, Accumulators& acc) {
   if constexpr (Tile::kMainLoop != MainLoop::kPromoted) {
-    multiply_stage_16bit<kWeights>(args, format, consumer, item, slot, acc);
+    multiply_stage_direct<kWeights>(args, format, consumer, item, slot, acc);
   } else if constexpr (kWeights == Format::kFp8Block) {
     multiply_stage_fp8<ScalesWithTokensOnB>(args, consumer, slot, acc);
   } else {
@@ -29,9 +30,9 @@ GS_DEVICE void multiply_stage(const Sm80Args& args, const PackedFormat& format, 
 
 // All slots but one are in flight on entry. The barrier of a step says both that its stage has arrived and that every
 // warp has read the stage before, whose slot is then filled again.
-template <class Rows>
-GS_DEVICE void mainloop(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer,
-                        const WorkItem& item, const StageLoader<Rows>& loader, Accumulators& acc) {
+template <class Rows, class Multiply>
+GS_DEVICE void for_each_stage(const Sm80Args& args, const WorkItem& item, const StageLoader<Rows>& loader,
+                              const Multiply& multiply) {
   int slot = 0;
   int free_slot = args.stages - 1;
 #pragma unroll 1
@@ -39,7 +40,7 @@ GS_DEVICE void mainloop(const Sm80Args& args, const PackedFormat& format, const 
     ptx::cp_async_wait_group<Sm80Shape::kMostStages - 2>(args.stages - 2);
     __syncthreads();
     loader.load(step + args.stages - 1, free_slot);
-    multiply_stage(args, format, consumer, item, slot, acc);
+    multiply(step, slot);
     free_slot = slot;
     slot = slot + 1 == args.stages ? 0 : slot + 1;
   }
@@ -50,19 +51,36 @@ template <class Body>
 GS_DEVICE void with_block_format(const Sm80Args& args, const Body& body) {
   const PackedFormat& given = args.packed.format;
   if (Tile::kWeights != Format::kInt4 || (given.int4_groups == 1 && given.has_zero_points == 0)) {
-    body(PackedFormat{Tile::kWeights, Tile::kType, 1, 0});
+    body(PackedFormat{Tile::kWeights, Tile::kType, 1, 0, Tile::kHasFp16Scales});
   } else {
-    body(PackedFormat{Tile::kWeights, Tile::kType, given.int4_groups, given.has_zero_points});
+    body(PackedFormat{Tile::kWeights, Tile::kType, given.int4_groups, given.has_zero_points, Tile::kHasFp16Scales});
   }
 }
 
-// threadIdx.x as a new value. Otherwise the compiler works out every address that depends on it ahead of the loop over
-// items, and holds them in registers that the main loop needs.
-GS_DEVICE uint32_t fresh_thread_index() {
-  uint32_t index;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  __builtin_assume(index < Tile::kThreads);
-  return index;
+template <class Rows, Format kWeights = Tile::kWeights>
+GS_DEVICE void mainloop(const Sm80Args& args, const Consumer& consumer, const WorkItem& item,
+                        const StageLoader<Rows>& loader, Accumulators& acc) {
+  if constexpr (Tile::kScaledK > 0) {
+    PartSource<kWeights>::prefetch(args, consumer, item);
+    PartSource<kWeights> source(args, consumer, item);
+    for_each_stage(args, item, loader, [&](int step, int slot) {
+      source.enter(step);
+      add_scaled_stage<Tile::kN>(args, consumer, source, slot, acc);
+    });
+  } else {
+    with_block_format(args, [&](const PackedFormat& format) {
+      for_each_stage(args, item, loader, [&](int /*step*/, int slot) {
+        multiply_stage<kWeights>(args, format, consumer, item, slot, acc);
+      });
+    });
+  }
+  if constexpr (Tile::kType == Format::kInt8) {
+#pragma unroll
+    for (auto& block : acc) {
+#pragma unroll
+      for (float& sum : block) sum = static_cast<float>(__float_as_int(sum));
+    }
+  }
 }
 
 template <class Scheduler, class Rows, class Args>
@@ -87,7 +105,7 @@ GS_DEVICE void run_mma_gemm(const Args& args) {
     if (warp == Tile::kConsumerWarps - 1 && has_scale_bias(core)) load_scale_bias<Rows>(args, item, consumer.lane());
 
     Accumulators acc = {};
-    with_block_format(core, [&](const PackedFormat& format) { mainloop(core, format, consumer, item, loader, acc); });
+    mainloop(core, consumer, item, loader, acc);
     __syncthreads();
 
     consumer.thread = static_cast<int>(fresh_thread_index() % kWarpgroupThreads);

@@ -8,7 +8,7 @@
 namespace gs {
 
 // Rows of an unpacked operand, which may lie anywhere. Eight threads copy one row's chunk.
-template <int kRows, bool kHasGaps>
+template <int kRows, bool kHasGaps, int kChunks = Tile::kChunks>
 class RowLoader {
  public:
   // `row_of` gives the matrix's row for a row of the tile. With kHasGaps, -1 is a row of zeros.
@@ -33,8 +33,8 @@ class RowLoader {
   }
 
  private:
-  static constexpr int kStageBytes = Tile::kChunks * kChunkBytes;  // of a row
-  static constexpr int kLines = Tile::kThreads / 8;                // rows' chunks that the CTA copies at once
+  static constexpr int kStageBytes = kChunks * kChunkBytes;  // of a row
+  static constexpr int kLines = Tile::kThreads / 8;          // rows' chunks that the CTA copies at once
   static constexpr int kRowsEach = kRows > kLines ? kRows / kLines : 1;
   static constexpr int kChunkStep = kLines > kRows ? kLines / kRows : 1;
   static_assert(kRows % kLines == 0 || kLines % kRows == 0);
@@ -56,8 +56,8 @@ class RowLoader {
     for (int i = 0; i < kRowsEach; ++i) {
       const uint8_t* from = in_row(start_ + offset, rows_[i]);
 #pragma unroll
-      for (int chunk = 0; chunk < Tile::kChunks; chunk += kChunkStep) {
-        if (chunk + kChunkStep > Tile::kChunks && first_chunk() + chunk >= Tile::kChunks) break;
+      for (int chunk = 0; chunk < kChunks; chunk += kChunkStep) {
+        if (chunk + kChunkStep > kChunks && first_chunk() + chunk >= kChunks) break;
         copy(to + (chunk * kRows + i * kLines) * kChunkBytes, from + chunk * kChunkBytes, rows_[i],
              offset + first_byte() + chunk * kChunkBytes);
       }
@@ -81,15 +81,15 @@ class WeightLoader<false> {
               [&](int row) { return nearest_row(args.rows, item.row + row); }) {}
 
   GS_DEVICE void load(const Sm80Args& args, int step, int slot) const {
-    rows_.load(weight_stage(args, slot), step, args.row_bytes);
+    rows_.load(weight_stage(args, slot), step, Tile::kWidens ? args.row_bytes / 2 : args.row_bytes);
   }
 
  private:
-  RowLoader<Tile::kRows, false> rows_;
+  RowLoader<Tile::kRows, false, Tile::kWeightLines> rows_;
 };
 
-// A stage is [row tile][chunk] blocks, so each row tile's part is one run of bytes. Past the matrix's last row tile it
-// repeats that one, whose rows are then never stored.
+// A stage is [row tile][K block] blocks, so each row tile's part is one run of bytes. Past the matrix's last row tile
+// it repeats that one, whose rows are then never stored.
 template <>
 class WeightLoader<true> {
  public:
@@ -99,23 +99,23 @@ class WeightLoader<true> {
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
       const int64_t row_tile = min(item.row / kPackedRows + tile, args.packed.row_tiles - 1);
-      starts_[tile] = matrix + row_tile * args.k_chunks * Tile::packed_block_bytes(args) + own_;
+      starts_[tile] = matrix + row_tile * args.packed.k_blocks * Tile::packed_block_bytes(args) + own_;
     }
   }
 
   GS_DEVICE void load(const Sm80Args& args, int step, int slot) const {
     const int block_bytes = Tile::packed_block_bytes(args);
-    const int run_bytes = Tile::kChunks * block_bytes;
-    const int bytes_in_k = min(args.k_chunks - step * Tile::kChunks, Tile::kChunks) * block_bytes;
+    const int run_bytes = Tile::kKBlocks * block_bytes;
+    const int bytes_in_k = min(args.packed.k_blocks - step * Tile::kKBlocks, Tile::kKBlocks) * block_bytes;
     const uint32_t stage = shared_address(weight_stage(args, slot) + own_);
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
       const uint8_t* from = starts_[tile] + int64_t{step} * run_bytes;
 #pragma unroll
-      for (int at = 0; at < Tile::kChunks * kLargestBlockBytes; at += kPassBytes) {
-        if (at + kPassBytes > Tile::kChunks * kPackedCodeBytes && at + own_ >= run_bytes) break;
+      for (int at = 0; at < Tile::kKBlocks * kLargestBlockBytes; at += kPassBytes) {
+        if (at + kPassBytes > Tile::kKBlocks * kPackedCodeBytes && at + own_ >= run_bytes) break;
         ptx::cp_async_16_or_zero(stage + tile * run_bytes + at, from + at,
-                                 Tile::kChunks > 1 && at + own_ >= bytes_in_k);
+                                 Tile::kKBlocks > 1 && at + own_ >= bytes_in_k);
       }
     }
   }

@@ -96,6 +96,7 @@ GS_DEVICE void run_consumer(const Args& args, const Consumer& consumer) {
   WorkItem item;
   bool has_item = scheduler.next(args, item);
   PingPongBarrier(consumer).open();
+  if (Tile::kScaledK > 0 && has_item) PartSource<Tile::kWeights>::prefetch(core, consumer, item);
   ptx::pdl_wait();
   if (core.trigger_after_wait != 0) ptx::pdl_launch_dependents();
   for (int phase = 0; has_item; phase ^= 1) {
@@ -112,6 +113,7 @@ GS_DEVICE void run_consumer(const Args& args, const Consumer& consumer) {
     if constexpr (Tile::kSlices > 1) break;
     if (has_scale_bias(core)) ptx::mbarrier_arrive(barriers.scale_bias_empty());
     has_item = scheduler.next(args, item);
+    if (Tile::kScaledK > 0 && has_item) PartSource<Tile::kWeights>::prefetch(core, consumer, item);
   }
   Store(core, consumer).drain();
   PingPongBarrier(consumer).close();

@@ -1,9 +1,10 @@
 // The main loop of one work item: the one that this cubin's weight format takes, at the width that the item needs.
 #pragma once
 
-#include "kernels/gemm/sm90/mainloop_16bit.h"
+#include "kernels/gemm/sm90/mainloop_direct.h"
 #include "kernels/gemm/sm90/mainloop_fp8.h"
 #include "kernels/gemm/sm90/mainloop_packed.h"
+#include "kernels/gemm/sm90/mainloop_scaled.h"
 #include "kernels/gemm/tile/block_scales.h"
 
 namespace gs {
@@ -15,7 +16,9 @@ GS_DEVICE void mainloop_for_format(const Sm90Args& args, const Consumer& consume
   const int stages = uniform(item.stages());
 #pragma unroll
   for (auto& block : acc) ptx::fence_operands(block);
-  if constexpr (Tile::kMainLoop == MainLoop::kDecoded) {
+  if constexpr (Tile::kScaledK > 0) {
+    MainloopScaled<kWeights, kColumns>(args, consumer, item).run(reader, uniform(item.step_begin), stages, acc);
+  } else if constexpr (Tile::kWeightsPassRegisters) {
     mainloop_packed<kWeights, kColumns>(args, consumer, item, reader, stages, acc);
   } else if constexpr (Tile::kHasBlockScales && Tile::kWeightsOnA) {
     MainloopFp8<ScalesWithTokensOnB, kColumns>(args, consumer).run(reader, stages, acc);
@@ -25,8 +28,10 @@ GS_DEVICE void mainloop_for_format(const Sm90Args& args, const Consumer& consume
     });
   } else if constexpr (Tile::kMainLoop == MainLoop::kPromoted) {
     MainloopFp8<NoScales, kColumns>(args, consumer).run(reader, stages, acc);
+  } else if constexpr (Tile::kType == Format::kInt8) {
+    mainloop_int8<kColumns>(reader, stages, acc);
   } else {
-    mainloop_16bit<kColumns>(reader, stages, acc);
+    mainloop_direct<kColumns>(reader, stages, acc);
   }
 #pragma unroll
   for (auto& block : acc) ptx::fence_operands(block);

@@ -86,7 +86,7 @@ class MainloopFp8 {
     ptx::wgmma_fence();
     ptx::wgmma<Tile::kType, 0>(part_, operands.a(chunk, block, 0), operands.b(chunk, 0, column_of(at)));
 #pragma unroll
-    for (int step = 1; step < kStepsPerChunk; ++step) {
+    for (int step = 1; step < kChunkSteps; ++step) {
       ptx::wgmma<Tile::kType>(part_, operands.a(chunk, block, step), operands.b(chunk, step, column_of(at)));
     }
     ptx::wgmma_commit();

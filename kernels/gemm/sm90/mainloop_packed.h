@@ -1,8 +1,8 @@
-// Packed weights, 4-bit or lossless: decoded in registers, and multiplied from there.
+// Weights that become 16-bit numbers in registers, and are multiplied from there: packed ones, and plain bytes.
 #pragma once
 
 #include "kernels/gemm/sm90/stage_reader.h"
-#include "kernels/gemm/tile/packed_words.h"
+#include "kernels/gemm/tile/byte_words.h"
 #include "kernels/primitives/mma_sync.h"
 
 namespace gs {
@@ -25,13 +25,17 @@ class MainloopPacked {
   }
 
  private:
-  using Words = PackedWords<kWeights>;
+  using Words = WeightWords<kWeights>;
 
   GS_DEVICE Words fetch(int slot, int at) const {
-    const int first = consumer_.row_group * Tile::kMBlocks * Tile::kChunks + consumer_.slice * Tile::kSliceChunks;
-    const int index = (slot * Tile::kRows / kPackedRows + at % Tile::kMBlocks) * Tile::kChunks + at / Tile::kMBlocks;
-    const uint8_t* block = shared_at<uint8_t>(args_.shared.weights + (first + index) * format_.block_bytes());
-    return Words::load(format_, block, consumer_.thread);
+    if constexpr (Tile::kWidens) {
+      return Words(args_, consumer_, slot, at / Tile::kMBlocks, at % Tile::kMBlocks);
+    } else {
+      const int first = consumer_.row_group * Tile::kMBlocks * Tile::kChunks + consumer_.slice * Tile::kSliceChunks;
+      const int index = (slot * Tile::kRows / kPackedRows + at % Tile::kMBlocks) * Tile::kChunks + at / Tile::kMBlocks;
+      const uint8_t* block = shared_at<uint8_t>(args_.shared.weights + (first + index) * format_.block_bytes());
+      return Words::load(format_, block, consumer_.thread);
+    }
   }
 
   // Decodes one set of fragments while the tensor cores read the other.
@@ -43,10 +47,10 @@ class MainloopPacked {
       if (!kFetchesAhead && at > 0) next = fetch(operands.slot(), at);
       const Words words = next;
 #pragma unroll
-      for (int step = 0; step < kStepsPerChunk; step += kSetSteps) {
-        auto& set = sets_[(at * kStepsPerChunk + step) / kSetSteps % 2];
+      for (int step = 0; step < kChunkSteps; step += kSetSteps) {
+        auto& set = sets_[(at * kChunkSteps + step) / kSetSteps % 2];
         words.decode(step, spills_, set);
-        if (kFetchesAhead && step + kSetSteps == kStepsPerChunk && at + 1 < kPackedBlocks) {
+        if (kFetchesAhead && step + kSetSteps == kChunkSteps && at + 1 < kPackedBlocks) {
           next = fetch(operands.slot(), at + 1);
         }
         ptx::wgmma_fence();
@@ -98,7 +102,7 @@ class MainloopPacked {
           if (kBranches && at + 1 < kPackedBlocks) next = fetch(slot, at + 1);
           uint32_t weights[Words::kStepsTogether][4];
 #pragma unroll
-          for (int step = 0; step < kStepsPerChunk; ++step) {
+          for (int step = 0; step < kChunkSteps; ++step) {
             if (step % Words::kStepsTogether == 0) words.decode(step, spills_, weights);
 #pragma unroll
             for (int group = 0; group < kColumns / 8; ++group) {
@@ -120,7 +124,7 @@ class MainloopPacked {
     }
   }
 
-  // PackedSubtile in flight from stage to stage take registers that only a CTA with an SM to itself has.
+  // Instructions in flight from stage to stage take registers that only a CTA with an SM to itself has.
   static constexpr bool kKeepsInFlight = Tile::kThroughput || (Tile::kMinBlocks == 1 && Tile::kConsumerWarps <= 12);
   static constexpr int kPackedBlocks = Tile::kSliceChunks * Tile::kMBlocks;
   static constexpr int kSpareRegisters = Sm90::kConsumerRegisters - Sm90::kAccumulatorRegisters;
@@ -140,7 +144,7 @@ template <Format kWeights, int kColumns>
 GS_DEVICE void mainloop_packed(const Sm90Args& args, const Consumer& consumer, const WorkItem& item,
                                StageReader& reader, int stages, Accumulators& acc) {
   const auto add = [&](int groups, int has_zero_points) {
-    const PackedFormat format = {kWeights, Tile::kType, groups, has_zero_points};
+    const PackedFormat format = {kWeights, Tile::kType, groups, has_zero_points, Tile::kHasFp16Scales};
     MainloopPacked<kWeights, kColumns>(args, consumer, format, spills_of(args, item)).run(reader, stages, acc);
   };
   // Only INT4's blocks vary. A loop that knows the usual ones, of one group, is 5% faster. Wide tiles lack the

@@ -7,12 +7,10 @@
 
 namespace gs {
 
-constexpr int kStepsPerChunk = 4;  // an instruction takes 32 bytes of K
-
 // The accumulators of the first columns of side B, which an instruction of that width takes.
-template <int kColumns>
-GS_DEVICE auto& leading(float (&acc)[Tile::kN / 2]) {
-  return reinterpret_cast<float(&)[kColumns / 2]>(acc);
+template <int kColumns, class Sum, int kCount>
+GS_DEVICE auto& leading(Sum (&acc)[kCount]) {
+  return reinterpret_cast<Sum(&)[kColumns / 2]>(acc);
 }
 
 // This warpgroup's part of a stage.
@@ -65,7 +63,8 @@ class StageRelease {
   }
 
   GS_DEVICE void operator()(int slot, bool condition) const {
-    if constexpr (Tile::kHasBlockScales || Tile::kDecodes) __syncwarp();  // each lane read the stage itself
+    if constexpr (Tile::kHasBlockScales || Tile::kWeightsPassRegisters)
+      __syncwarp();  // each lane read the stage itself
     const uint32_t barrier = first_ + slot * Barriers::kStageBytes;
     if constexpr (Tile::kThroughput) {
       ptx::mbarrier_arrive_cluster(barrier, arrives_ && condition);

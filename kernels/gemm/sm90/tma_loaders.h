@@ -15,14 +15,14 @@ GS_DEVICE CopyKind own_copy_kind(const TmaLoad& load) {
 }
 
 // Of a stage, from both CTAs of a pair.
-template <int kRows>
+template <int kRows, int kRowBytes = Tile::kChunks* kChunkBytes>
 GS_DEVICE int tma_bytes(const TmaLoad& load, int row) {
-  return min(max(load.row_end - row, 0), kRows) * Tile::kChunks * kChunkBytes;
+  return min(max(load.row_end - row, 0), kRows) * kRowBytes;
 }
 
-// This CTA's boxes of one operand of one item. A stage is [chunk][row][128 bytes]. The whole warp makes it, so that
+// This CTA's boxes of one operand of one item. A stage is [line][row][kLineBytes]. The whole warp makes it, so that
 // a step has little left to work out.
-template <int kRows>
+template <int kRows, int kLines = Tile::kChunks, int kLineBytes = kChunkBytes>
 class TmaLoader {
  public:
   TmaLoader() = default;
@@ -35,8 +35,8 @@ class TmaLoader {
     const bool gated = load.mode == TmaMode::kGatedRows;
     map_ = left < (multicast ? kRows / 2 : kRows) ? &maps.edge : &maps.whole;
     kind_ = left <= 0 ? CopyKind::kNone : (multicast ? CopyKind::kMulticast : own_copy_kind(load));
-    is_whole_stage_ = Tile::kChunks > 1 && load.mode == TmaMode::kWholeStage;
-    offset_ = skipped * kChunkBytes;
+    is_whole_stage_ = kLines > 1 && load.mode == TmaMode::kWholeStage;
+    offset_ = skipped * kLineBytes;
     row_ = gated ? 0 : row + skipped;
     group_ = gated ? (row + skipped) >> 4 : 0;
   }
@@ -51,18 +51,19 @@ class TmaLoader {
   GS_DEVICE void load(int stage, int step, uint32_t full, CopyKind kind) const {
     load_box(stage, step, 0, full, kind);
     if (kind != CopyKind::kMulticast && is_whole_stage_) return;
-    if constexpr (Tile::kChunks > 1) {
-#pragma unroll(Tile::kChunks == 2 ? 2 : 1)
-      for (int box = 1; box < Tile::kChunks; ++box) load_box(stage, step, box, full, kind);
+    if constexpr (kLines > 1) {
+#pragma unroll(kLines == 2 ? 2 : 1)
+      for (int box = 1; box < kLines; ++box) load_box(stage, step, box, full, kind);
     }
   }
 
  private:
   GS_DEVICE void load_box(int stage, int step, int box, uint32_t full, CopyKind kind) const {
-    const int chunk = step * Tile::kChunks + box;
-    const uint32_t to = shared_address(stage + offset_ + box * kRows * kChunkBytes);
-    const ptx::TmaCoord corner = {is_whole_stage_ ? 0 : chunk * Tile::kChunkK, row_, is_whole_stage_ ? chunk : 0,
-                                  group_, batch_};
+    constexpr int kLineK = Tile::kChunks * Tile::kChunkK / kLines;
+    const int line = step * kLines + box;
+    const uint32_t to = shared_address(stage + offset_ + box * kRows * kLineBytes);
+    const ptx::TmaCoord corner = {is_whole_stage_ ? 0 : line * kLineK, row_, is_whole_stage_ ? line : 0, group_,
+                                  batch_};
     if (Tile::kThroughput && kind == CopyKind::kMulticast) {
       ptx::tma_load_multicast(to, *map_, corner, full, read_once_);
     } else if (kind != CopyKind::kNone) {
@@ -80,27 +81,27 @@ class TmaLoader {
   int batch_;
 };
 
-// A stage is [row tile][chunk] blocks. Past the matrix's edges it repeats the last block: those rows are never stored,
-// and that K meets zeros.
+// A stage is [row tile][K block] blocks. Past the matrix's edges it repeats the last block: those rows are never
+// stored, and that K meets zeros.
 GS_DEVICE void load_packed(const Sm90Args& args, const WorkItem& item, int step, int stage, uint32_t full,
                            bool read_once) {
   const int block_bytes = Tile::packed_block_bytes(args);
-  const int first = step * Tile::kChunks;
+  const int first = step * Tile::kKBlocks;
   const uint8_t* matrix = args.packed.data + item.weight_batch * args.packed.batch_stride;
-  const auto load_run = [&](int tile, int at, int chunk, int blocks) {
+  const auto load_run = [&](int tile, int at, int k_block, int blocks) {
     const int row_tile = min(item.row / kPackedRows + tile, args.packed.row_tiles - 1);
-    ptx::bulk_copy(shared_address(stage + (tile * Tile::kChunks + at) * block_bytes),
-                   matrix + int64_t{row_tile} * args.k_chunks * block_bytes + int64_t{chunk} * block_bytes,
+    ptx::bulk_copy(shared_address(stage + (tile * Tile::kKBlocks + at) * block_bytes),
+                   matrix + int64_t{row_tile} * args.packed.k_blocks * block_bytes + int64_t{k_block} * block_bytes,
                    blocks * block_bytes, full, read_once);
   };
   constexpr int kRowTiles = Tile::kRows / kPackedRows;
-  if (Tile::kChunks == 1 || first + Tile::kChunks <= args.k_chunks) {
+  if (Tile::kKBlocks == 1 || first + Tile::kKBlocks <= args.packed.k_blocks) {
 #pragma unroll
-    for (int tile = 0; tile < kRowTiles; ++tile) load_run(tile, 0, first, Tile::kChunks);
+    for (int tile = 0; tile < kRowTiles; ++tile) load_run(tile, 0, first, Tile::kKBlocks);
   } else {
 #pragma unroll 1
-    for (int at = 0; at < kRowTiles * Tile::kChunks; ++at) {
-      load_run(at / Tile::kChunks, at % Tile::kChunks, min(first + at % Tile::kChunks, args.k_chunks - 1), 1);
+    for (int at = 0; at < kRowTiles * Tile::kKBlocks; ++at) {
+      load_run(at / Tile::kKBlocks, at % Tile::kKBlocks, min(first + at % Tile::kKBlocks, args.packed.k_blocks - 1), 1);
     }
   }
 }
@@ -112,7 +113,9 @@ class WeightLoader {
       : tma_(args.weight_maps, args.weight_load, item.row, item.weight_batch) {}
 
   GS_DEVICE static int bytes(const Sm90Args& args, const WorkItem& item) {
-    return Tile::kDecodes ? Tile::weight_stage_bytes(args) : tma_bytes<Tile::kRows>(args.weight_load, item.row);
+    return Tile::kDecodes
+               ? Tile::weight_stage_bytes(args)
+               : tma_bytes<Tile::kRows, Tile::kWeightLines * Tile::kWeightLineBytes>(args.weight_load, item.row);
   }
 
   GS_DEVICE CopyKind kind(const Sm90Args& args) const {
@@ -129,7 +132,7 @@ class WeightLoader {
   }
 
  private:
-  TmaLoader<Tile::kRows> tma_;
+  TmaLoader<Tile::kRows, Tile::kWeightLines, Tile::kWeightLineBytes> tma_;
 };
 
 GS_DEVICE TmaLoader<Tile::kTokens> token_tma(const Sm90Args& args, const WorkItem& item) {

@@ -21,8 +21,11 @@ constexpr TileShape configured_shape() {
   [[maybe_unused]] constexpr Format kAuto = default_product(Format::GS_WEIGHTS)->activations;
   [[maybe_unused]] constexpr Format kBf16 = Format::kBf16;
   [[maybe_unused]] constexpr Format kFp16 = Format::kFp16;
-  constexpr MainLoop kMainLoop =
-      main_loop_of(*find_product(Format::GS_WEIGHTS, GS_ACTIVATIONS), GS_LOSSLESS ? Layout::kPacked : Layout::kPlain);
+  [[maybe_unused]] constexpr Format kFp8 = Format::kFp8;
+  [[maybe_unused]] constexpr Format kInt8 = Format::kInt8;
+  constexpr ProductTraits kProduct = *find_product(Format::GS_WEIGHTS, GS_ACTIVATIONS);
+  constexpr MainLoop kMainLoop = main_loop_of(kProduct, GS_LOSSLESS ? Layout::kPacked : Layout::kPlain);
+  constexpr int kScaledK = scaled_k_of(kProduct, GS_SHORT_GROUPS);
   return {Format::GS_WEIGHTS,
           GS_ACTIVATIONS,
           kMainLoop,
@@ -34,7 +37,9 @@ constexpr TileShape configured_shape() {
           GS_NUM_WARPGROUPS_K,
           GS_MIN_BLOCKS_PER_SM,
           GS_USE_TMA_STORE,
-          GS_LOADER_WARPS};
+          GS_LOADER_WARPS,
+          kScaledK,
+          GS_FP16_SCALES};
 }
 
 struct Tile {
@@ -42,6 +47,10 @@ struct Tile {
   static constexpr Format kType = configured_shape().activations;
   static constexpr MainLoop kMainLoop = configured_shape().main_loop;
   static constexpr bool kDecodes = configured_shape().decodes();
+  static constexpr bool kWidens = configured_shape().widens();
+  static constexpr bool kWeightsPassRegisters = configured_shape().weights_pass_registers();
+  static constexpr int kScaledK = configured_shape().scaled_k;
+  static constexpr bool kHasFp16Scales = configured_shape().has_fp16_scales;
   static constexpr int kM = configured_shape().tile_m;
   static constexpr int kN = configured_shape().tile_n;
   static constexpr bool kWeightsOnA = configured_shape().weights_on_a;
@@ -50,6 +59,9 @@ struct Tile {
   static constexpr int kTokens = configured_shape().tokens();
   static constexpr int kChunkK = configured_shape().chunk_k();
   static constexpr int kChunks = configured_shape().chunks();
+  static constexpr int kKBlocks = configured_shape().k_blocks();
+  static constexpr int kWeightLines = configured_shape().weight_lines();
+  static constexpr int kWeightLineBytes = configured_shape().weight_line_bytes();
   static constexpr int kMBlocks = configured_shape().m_blocks;
   static constexpr int kSlices = configured_shape().k_slices;
   static constexpr int kSliceChunks = kChunks / kSlices;
@@ -101,6 +113,15 @@ GS_DEVICE int scale_stage(const TileArgs& args, int slot) {
 template <class Value>
 GS_DEVICE Value uniform(Value value) {
   return __shfl_sync(~0U, value, 0);
+}
+
+// threadIdx.x as a new value. Otherwise the compiler works out every address that depends on it ahead of the loop over
+// items, and holds them in registers that the main loop needs.
+GS_DEVICE uint32_t fresh_thread_index() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index < Tile::kThreads);
+  return index;
 }
 
 // RowOrder's rules in 32 bits.

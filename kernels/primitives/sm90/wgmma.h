@@ -1,4 +1,4 @@
-// wgmma, a warpgroup's matrix instruction: 64 rows by 8 to 256 columns, summed in FP32.
+// wgmma, a warpgroup's matrix instruction: 64 rows by 8 to 256 columns, summed in FP32, or for INT8 in 32-bit integers.
 #pragma once
 
 #include "kernels/args/formats.h"
@@ -26,6 +26,13 @@ GS_DEVICE void fence_operands(float (&sums)[kCount]) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
+// The same for integer sums, and for fragments.
+template <class Word, int kCount>
+GS_DEVICE void fence_operands(Word (&words)[kCount]) {
+#pragma unroll
+  for (Word& word : words) asm volatile("" : "+r"(word)::"memory");
+}
+
 template <int kRegisters>
 GS_DEVICE void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
@@ -36,11 +43,11 @@ GS_DEVICE void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// Each column count defines two overloads of wgmma<kType>(sums, a, b), which adds 32 bytes of K to the sums: with `a` a
-// descriptor, where kAdd = 0 overwrites the sums instead, and with `a` a fragment in registers.
+// Each column count defines overloads of wgmma<kType>(sums, a, b), which adds 32 bytes of K to the sums. `a` is a
+// descriptor or a fragment in registers, and kAdd = 0 overwrites the sums instead.
 // clang-format off
-#define GS_SUMS4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define GS_SUMS8(i) GS_SUMS4(i), GS_SUMS4(i + 4)
+#define GS_SUMS4(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3])
+#define GS_SUMS8(c, i) GS_SUMS4(c, i), GS_SUMS4(c, i + 4)
 #define GS_NAMES_8 "%0,%1,%2,%3"
 #define GS_NAMES_16 GS_NAMES_8 ",%4,%5,%6,%7"
 #define GS_NAMES_24 GS_NAMES_16 ",%8,%9,%10,%11"
@@ -59,69 +66,71 @@ GS_DEVICE void setmaxnreg_inc() {
 #define GS_NAMES_224 GS_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
 #define GS_NAMES_240 GS_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
 #define GS_NAMES_256 GS_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
-#define GS_OPERANDS_8 GS_SUMS4(0)
-#define GS_OPERANDS_16 GS_OPERANDS_8, GS_SUMS4(4)
-#define GS_OPERANDS_24 GS_OPERANDS_16, GS_SUMS4(8)
-#define GS_OPERANDS_32 GS_OPERANDS_24, GS_SUMS4(12)
-#define GS_OPERANDS_48 GS_OPERANDS_32, GS_SUMS8(16)
-#define GS_OPERANDS_64 GS_OPERANDS_48, GS_SUMS8(24)
-#define GS_OPERANDS_80 GS_OPERANDS_64, GS_SUMS8(32)
-#define GS_OPERANDS_96 GS_OPERANDS_80, GS_SUMS8(40)
-#define GS_OPERANDS_112 GS_OPERANDS_96, GS_SUMS8(48)
-#define GS_OPERANDS_128 GS_OPERANDS_112, GS_SUMS8(56)
-#define GS_OPERANDS_144 GS_OPERANDS_128, GS_SUMS8(64)
-#define GS_OPERANDS_160 GS_OPERANDS_144, GS_SUMS8(72)
-#define GS_OPERANDS_176 GS_OPERANDS_160, GS_SUMS8(80)
-#define GS_OPERANDS_192 GS_OPERANDS_176, GS_SUMS8(88)
-#define GS_OPERANDS_208 GS_OPERANDS_192, GS_SUMS8(96)
-#define GS_OPERANDS_224 GS_OPERANDS_208, GS_SUMS8(104)
-#define GS_OPERANDS_240 GS_OPERANDS_224, GS_SUMS8(112)
-#define GS_OPERANDS_256 GS_OPERANDS_240, GS_SUMS8(120)
+#define GS_OPERANDS_8(c) GS_SUMS4(c, 0)
+#define GS_OPERANDS_16(c) GS_OPERANDS_8(c), GS_SUMS4(c, 4)
+#define GS_OPERANDS_24(c) GS_OPERANDS_16(c), GS_SUMS4(c, 8)
+#define GS_OPERANDS_32(c) GS_OPERANDS_24(c), GS_SUMS4(c, 12)
+#define GS_OPERANDS_48(c) GS_OPERANDS_32(c), GS_SUMS8(c, 16)
+#define GS_OPERANDS_64(c) GS_OPERANDS_48(c), GS_SUMS8(c, 24)
+#define GS_OPERANDS_80(c) GS_OPERANDS_64(c), GS_SUMS8(c, 32)
+#define GS_OPERANDS_96(c) GS_OPERANDS_80(c), GS_SUMS8(c, 40)
+#define GS_OPERANDS_112(c) GS_OPERANDS_96(c), GS_SUMS8(c, 48)
+#define GS_OPERANDS_128(c) GS_OPERANDS_112(c), GS_SUMS8(c, 56)
+#define GS_OPERANDS_144(c) GS_OPERANDS_128(c), GS_SUMS8(c, 64)
+#define GS_OPERANDS_160(c) GS_OPERANDS_144(c), GS_SUMS8(c, 72)
+#define GS_OPERANDS_176(c) GS_OPERANDS_160(c), GS_SUMS8(c, 80)
+#define GS_OPERANDS_192(c) GS_OPERANDS_176(c), GS_SUMS8(c, 88)
+#define GS_OPERANDS_208(c) GS_OPERANDS_192(c), GS_SUMS8(c, 96)
+#define GS_OPERANDS_224(c) GS_OPERANDS_208(c), GS_SUMS8(c, 104)
+#define GS_OPERANDS_240(c) GS_OPERANDS_224(c), GS_SUMS8(c, 112)
+#define GS_OPERANDS_256(c) GS_OPERANDS_240(c), GS_SUMS8(c, 120)
 
-#define GS_WGMMA(n, types, tail, ...) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" GS_NAMES_##n "}, " tail : GS_OPERANDS_##n : __VA_ARGS__)
+#define GS_WGMMA(n, c, types, tail, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" GS_NAMES_##n "}, " tail : GS_OPERANDS_##n(c) : __VA_ARGS__)
 
-#define GS_DEFINE_WGMMA(n, p, q, r, s, t)                                                                            \
-  template <Format kType, int kAdd = 1>                                                                              \
-  GS_DEVICE void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b) {                                                  \
-    if constexpr (kType == Format::kBf16) {                                                                          \
-      GS_WGMMA(n, "k16.f32.bf16.bf16", "%" #p ", %" #q ", %" #r ", 1, 1, 0, 0;", "l"(a), "l"(b), "n"(kAdd));         \
-    } else if constexpr (kType == Format::kFp16) {                                                                   \
-      GS_WGMMA(n, "k16.f32.f16.f16", "%" #p ", %" #q ", %" #r ", 1, 1, 0, 0;", "l"(a), "l"(b), "n"(kAdd));           \
-    } else {                                                                                                         \
-      GS_WGMMA(n, "k32.f32.e4m3.e4m3", "%" #p ", %" #q ", %" #r ", 1, 1;", "l"(a), "l"(b), "n"(kAdd));               \
-    }                                                                                                                \
-  }                                                                                                                  \
-  template <Format kType>                                                                                            \
-  GS_DEVICE void wgmma(float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b) {                                      \
-    if constexpr (kType == Format::kBf16) {                                                                          \
-      GS_WGMMA(n, "k16.f32.bf16.bf16", "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", 1, 1, 1, 0;",                 \
-               "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                                  \
-    } else {                                                                                                         \
-      GS_WGMMA(n, "k16.f32.f16.f16", "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", 1, 1, 1, 0;",                   \
-               "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                                  \
-    }                                                                                                                \
+#define GS_WGMMA_OF_TYPE(n, tail, transposes, ...)                                  \
+  if constexpr (kType == Format::kBf16) {                                           \
+    GS_WGMMA(n, "+f", "k16.f32.bf16.bf16", tail ", 1, 1" transposes, __VA_ARGS__);  \
+  } else if constexpr (kType == Format::kFp16) {                                    \
+    GS_WGMMA(n, "+f", "k16.f32.f16.f16", tail ", 1, 1" transposes, __VA_ARGS__);    \
+  } else {                                                                          \
+    GS_WGMMA(n, "+f", "k32.f32.e4m3.e4m3", tail ", 1, 1;", __VA_ARGS__);            \
+  }
+
+#define GS_DEFINE_WGMMA(n, p, q, r, s, t, u)                                                  \
+  template <Format kType, int kAdd = 1>                                                       \
+  GS_DEVICE void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b) {                           \
+    GS_WGMMA_OF_TYPE(n, "%" #p ", %" #q ", %" #r, ", 0, 0;", "l"(a), "l"(b), "n"(kAdd))       \
+  }                                                                                           \
+  template <Format kType, int kAdd = 1>                                                       \
+  GS_DEVICE void wgmma(float (&d)[n / 2], const uint32_t (&a)[4], uint64_t b) {               \
+    GS_WGMMA_OF_TYPE(n, "{%" #p ", %" #q ", %" #r ", %" #s "}, %" #t ", %" #u, ", 0;",        \
+                     "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdd))           \
+  }                                                                                           \
+  template <Format kType>                                                                     \
+  GS_DEVICE void wgmma(int32_t (&d)[n / 2], uint64_t a, uint64_t b) {                         \
+    GS_WGMMA(n, "+r", "k32.s32.s8.s8", "%" #p ", %" #q ", 1;", "l"(a), "l"(b));               \
   }
 
 // The columns, then the numbers of the operands that follow the sums.
-GS_DEFINE_WGMMA(8, 4, 5, 6, 7, 8)
-GS_DEFINE_WGMMA(16, 8, 9, 10, 11, 12)
-GS_DEFINE_WGMMA(24, 12, 13, 14, 15, 16)
-GS_DEFINE_WGMMA(32, 16, 17, 18, 19, 20)
-GS_DEFINE_WGMMA(48, 24, 25, 26, 27, 28)
-GS_DEFINE_WGMMA(64, 32, 33, 34, 35, 36)
-GS_DEFINE_WGMMA(80, 40, 41, 42, 43, 44)
-GS_DEFINE_WGMMA(96, 48, 49, 50, 51, 52)
-GS_DEFINE_WGMMA(112, 56, 57, 58, 59, 60)
-GS_DEFINE_WGMMA(128, 64, 65, 66, 67, 68)
-GS_DEFINE_WGMMA(144, 72, 73, 74, 75, 76)
-GS_DEFINE_WGMMA(160, 80, 81, 82, 83, 84)
-GS_DEFINE_WGMMA(176, 88, 89, 90, 91, 92)
-GS_DEFINE_WGMMA(192, 96, 97, 98, 99, 100)
-GS_DEFINE_WGMMA(208, 104, 105, 106, 107, 108)
-GS_DEFINE_WGMMA(224, 112, 113, 114, 115, 116)
-GS_DEFINE_WGMMA(240, 120, 121, 122, 123, 124)
-GS_DEFINE_WGMMA(256, 128, 129, 130, 131, 132)
+GS_DEFINE_WGMMA(8, 4, 5, 6, 7, 8, 9)
+GS_DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13)
+GS_DEFINE_WGMMA(24, 12, 13, 14, 15, 16, 17)
+GS_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21)
+GS_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29)
+GS_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37)
+GS_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45)
+GS_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53)
+GS_DEFINE_WGMMA(112, 56, 57, 58, 59, 60, 61)
+GS_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69)
+GS_DEFINE_WGMMA(144, 72, 73, 74, 75, 76, 77)
+GS_DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85)
+GS_DEFINE_WGMMA(176, 88, 89, 90, 91, 92, 93)
+GS_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101)
+GS_DEFINE_WGMMA(208, 104, 105, 106, 107, 108, 109)
+GS_DEFINE_WGMMA(224, 112, 113, 114, 115, 116, 117)
+GS_DEFINE_WGMMA(240, 120, 121, 122, 123, 124, 125)
+GS_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133)
 // clang-format on
 
 }  // namespace gs::ptx

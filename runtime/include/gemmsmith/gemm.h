@@ -35,7 +35,9 @@ typedef enum gemmsmith_nonlinearity {
   GEMMSMITH_NONLINEARITY_RELU2 = 3,
   GEMMSMITH_NONLINEARITY_SWIGLU = 4,
   GEMMSMITH_NONLINEARITY_GEGLU = 5,
-  GEMMSMITH_NONLINEARITY_GEGLU_TANH = 6
+  GEMMSMITH_NONLINEARITY_GEGLU_TANH = 6,
+  GEMMSMITH_NONLINEARITY_SILU = 7,
+  GEMMSMITH_NONLINEARITY_RELU = 8
 } gemmsmith_nonlinearity;
 
 /* Which weight rows are gates. Channel scales and bias follow the rows. */
@@ -48,16 +50,17 @@ typedef enum gemmsmith_gate_order {
 typedef struct gemmsmith_gemm_problem {
   size_t struct_size;
   int64_t n;
-  int64_t k; /* a multiple of 16 for NVFP4, 32 for MXFP4 and 8 for INT4; 0 leaves the epilogue alone */
+  int64_t k; /* a multiple of 16 for NVFP4, 32 for MXFP4 and MXFP8, and 8 for INT4; 0 leaves the epilogue alone */
   int64_t max_m;
   int64_t batch;                /* independent products; default 1 */
   gemmsmith_format weights;     /* default BF16 */
-  gemmsmith_format activations; /* default: as the weights, or BF16 for 4-bit weights */
+  gemmsmith_format activations; /* default: as 16-bit and FP8 weights, and BF16 for the others */
   gemmsmith_format output;      /* BF16, FP16, FP32, FP8 or NVFP4; default FP16 for FP16 activations, else BF16 */
   gemmsmith_layout layout;
-  int64_t group_size;  /* INT4: 32, 64, a multiple of 64, or -1 for whole rows; default 128 */
+  /* INT4 and INT8_GROUP: 32, a multiple of 64, or -1 for whole rows; default 128. It turns INT8 into INT8_GROUP. */
+  int64_t group_size;
   int32_t zero_points; /* INT4: nonzero if the weights have them; otherwise every zero point is 8 */
-  gemmsmith_scale_layout weight_scale_layout; /* FP4 weights, as given to run or to pack */
+  gemmsmith_scale_layout weight_scale_layout; /* FP4 and MXFP8 weights, as given to run or to pack */
   gemmsmith_scale_layout x_scale_layout;      /* NVFP4 activations */
   gemmsmith_scale_layout out_scale_layout;    /* NVFP4 output */
   gemmsmith_bias bias;
@@ -70,6 +73,8 @@ typedef struct gemmsmith_gemm_problem {
   int32_t batch_invariant;  /* nonzero: a row's bits depend on neither M nor the other rows */
   int32_t constant_weights; /* nonzero: no kernel in flight writes the weights, so they may be loaded early */
   int32_t reserved;
+  gemmsmith_format scale_format; /* of INT4's scales: FP16, or BF16 unless the activations are FP16; default as those */
+  int32_t act_order; /* nonzero: the weights' columns are sorted by group, and input_order says how. x has 16 bits. */
 } gemmsmith_gemm_problem;
 
 /* Pointers are to the runner's device. A null scale means 1, except those that a format has per row or per block.
@@ -84,17 +89,18 @@ typedef struct gemmsmith_gemm_args {
   void* out;
   const void* bias;
 
-  /* FP8: one float. FP8_ROW: float[M]. FP8_BLOCK: float[ceil(K/128)][M], tokens contiguous. NVFP4: E4M3 bytes. */
+  /* FP8: one float. FP8_ROW and INT8: float[M]. FP8_BLOCK: float[ceil(K/128)][M], tokens contiguous. NVFP4: E4M3 bytes.
+   */
   const void* x_scales;
-  /* FP8: one float. FP8_ROW: float[N]. FP8_BLOCK: float[ceil(N/128)][ceil(K/128)]. Plain 4-bit: a row of block scales
-   * per weight row. Packed weights hold their own. */
+  /* FP8: one float. FP8_ROW and INT8: float[N]. FP8_BLOCK: float[ceil(N/128)][ceil(K/128)]. INT8_GROUP, MXFP8 and plain
+   * 4-bit: a row of block scales per weight row. Packed weights hold their own. */
   const void* weight_scales;
   const uint8_t* weight_zeros; /* plain INT4: a byte from 0 to 16 beside each scale */
 
   const float* alpha;
   const float* beta;           /* at 0 the bias is left out, even if it holds NaN */
-  const float* channel_scales; /* [N]; not with FP8 or FP8_ROW weights, whose weight_scales do this */
-  const float* token_scales;   /* [M]; not with FP8 or FP8_ROW activations, whose x_scales do this */
+  const float* channel_scales; /* [N]; not with FP8, FP8_ROW or INT8 weights, whose weight_scales do this */
+  const float* token_scales;   /* [M]; not with FP8, FP8_ROW or INT8 activations, whose x_scales do this */
   const float* out_scale;
   void* out_scales; /* NVFP4 output: receives the E4M3 block scales */
 
@@ -107,6 +113,8 @@ typedef struct gemmsmith_gemm_args {
   int64_t x_batch_stride;
   int64_t weight_batch_stride;
   int64_t out_batch_stride;
+
+  const int32_t* input_order; /* act_order: [K]; column k of the weights meets column input_order[k] of x */
 } gemmsmith_gemm_args;
 
 /* Whether gemmsmith_gemm_prepare would succeed; if not, gemmsmith_last_error says why. Loads nothing. */
@@ -139,9 +147,9 @@ typedef struct gemmsmith_pack_args {
   const void* scales;
   /* INT4. A problem without zero points may still pass a checkpoint's, and packing checks that each is 8. */
   const void* zeros;
-  const int32_t* group_index; /* INT4: a checkpoint's g_idx, if it has one; packing checks that it is k / G */
+  const int32_t* group_index; /* INT4: a checkpoint's g_idx, if it has one; without input_order it must be k / G */
   gemmsmith_pack_source source;
-  /* INT4: what `scales` holds, which must be the activations' format. Default: FP16 for GPTQ and AWQ, else that. */
+  /* INT4: what `scales` holds, which must be the problem's scale_format. Default: FP16 for GPTQ and AWQ, else that. */
   gemmsmith_format scale_format;
   int64_t code_stride; /* the three strides are for plain sources alone */
   int64_t scale_stride;
@@ -150,6 +158,8 @@ typedef struct gemmsmith_pack_args {
    * and sets gemmsmith_device_flag bits in this word on the device. A BF16 matrix that is refused leaves the one that
    * `packed` held as it was. */
   uint32_t* status;
+  /* With act_order, to have the columns sorted by group_index: receives int32[K] for gemmsmith_gemm_args. */
+  int32_t* input_order;
 } gemmsmith_pack_args;
 
 typedef struct gemmsmith_unpack_args {
@@ -160,8 +170,8 @@ typedef struct gemmsmith_unpack_args {
 } gemmsmith_unpack_args;
 
 /* Packed weights may be stored, and used on any device while this number is the same. The problem must have the same
- * n, k, weights, group_size, zero_points and gate_order, be gated in both or in neither, and have FP16 activations in
- * both or in neither. */
+ * n, k, weights, group_size, zero_points and gate_order, and be gated in both or in neither. INT4 must have the same
+ * scale_format, and FP4 must have FP16 activations in both or in neither. */
 GEMMSMITH_API int gemmsmith_packed_layout_version(void);
 
 /* The same for packed BF16 weights. */

@@ -11,7 +11,7 @@ namespace gemmsmith {
 
 enum class Layout { automatic, plain, packed };
 enum class Bias { none, channel, token, element };
-enum class Nonlinearity { none, gelu, gelu_tanh, relu2, swiglu, geglu, geglu_tanh };
+enum class Nonlinearity { none, gelu, gelu_tanh, relu2, swiglu, geglu, geglu_tanh, silu, relu };
 enum class GateOrder { first, last, interleaved };
 enum class PackSource { plain, compressed_tensors, gptq, gptq_v2, awq };
 
@@ -39,6 +39,7 @@ struct GemmArgs {
   int64_t x_batch_stride = 0;
   int64_t weight_batch_stride = 0;
   int64_t out_batch_stride = 0;
+  const int32_t* input_order = nullptr;
 
   gemmsmith_gemm_args to_c() const {
     return {sizeof(gemmsmith_gemm_args),
@@ -64,7 +65,8 @@ struct GemmArgs {
             weight_scale_stride,
             x_batch_stride,
             weight_batch_stride,
-            out_batch_stride};
+            out_batch_stride,
+            input_order};
   }
 };
 
@@ -79,6 +81,7 @@ struct PackArgs {
   int64_t scale_stride = 0;
   int64_t code_batch_stride = 0;
   uint32_t* status = nullptr;
+  int32_t* input_order = nullptr;
 
   gemmsmith_pack_args to_c() const {
     return {sizeof(gemmsmith_pack_args),
@@ -91,7 +94,8 @@ struct PackArgs {
             code_stride,
             scale_stride,
             code_batch_stride,
-            status};
+            status,
+            input_order};
   }
 };
 
@@ -156,6 +160,8 @@ struct Gemm {
   bool batch_invariant = false;
   bool constant_weights = false;
   int64_t max_m = 0;
+  Format scale_format = Format::automatic;
+  bool act_order = false;
 
   gemmsmith_gemm_problem to_c() const {
     return {sizeof(gemmsmith_gemm_problem),
@@ -181,7 +187,9 @@ struct Gemm {
             limit,
             batch_invariant ? 1 : 0,
             constant_weights ? 1 : 0,
-            0};
+            0,
+            static_cast<gemmsmith_format>(scale_format),
+            act_order ? 1 : 0};
   }
 
   gemmsmith_status prepare(gemmsmith_runner* runner, gemmsmith_op** op) const {

@@ -6,6 +6,7 @@
 #include "gemmsmith/gemm.h"
 #include "gemmsmith/grouped.h"
 #include "gemmsmith/moe.h"
+#include "gemmsmith/norm.h"
 #include "gemmsmith/permute.h"
 #include "gemmsmith/problem.h"
 #include "gemmsmith/quantize.h"

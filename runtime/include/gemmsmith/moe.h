@@ -3,7 +3,7 @@
  * With e = ids[t][c], over each token's top_k choices c:
  *   h      = nonlinearity(x[t] * w1[e]^T + w1_bias[e])
  *   out[t] = sum of routing_weights[t][c] * (h * w2[e]^T + w2_bias[e])
- * FP8 weights meet x and h in FP8: the layer quantises both, with scales that it takes from their values.
+ * Where the weights meet x and h in 8 bits, the layer quantises both, with scales that it takes from their values.
  */
 #ifndef GEMMSMITH_MOE_H
 #define GEMMSMITH_MOE_H
@@ -58,6 +58,12 @@ typedef struct gemmsmith_moe_problem {
   int32_t weight_on_input;       /* nonzero, with top_k 1: the weight scales x instead of the result, as in Llama 4 */
   gemmsmith_layout layout;       /* BF16 weights may be packed, and 4-bit weights always are */
   int32_t reserved;
+  gemmsmith_format scale_format; /* as in gemmsmith_gemm_problem */
+  int32_t act_order;             /* likewise */
+  /* What x and h are rounded to for the products: `activations` for nothing, or FP8_ROW, FP8_BLOCK or INT8. By default
+   * FP8 weights meet FP8, and others `activations`. One of the three in `activations` means this, with BF16 x. */
+  gemmsmith_format rounding;
+  int32_t reserved_2;
 } gemmsmith_moe_problem;
 
 /* Pointers are to the runner's device. Weights are dense, one expert after another. N1 is twice `intermediate` when the
@@ -79,9 +85,9 @@ typedef struct gemmsmith_moe_args {
   int32_t* chosen_ids;      /* optional: receives [M][top_k] */
   float* chosen_weights;    /* likewise */
 
-  const void* w1;        /* [experts][N1][hidden] */
-  const void* w1_scales; /* FP8: float[experts]. FP8_ROW: float[experts][N1]. FP8_BLOCK: as a dense batch has them. */
-  const float* w1_alpha; /* optional, [experts]: multiplies the sums, as NVFP4's global scale does */
+  const void* w1;              /* [experts][N1][hidden] */
+  const void* w1_scales;       /* FP8: float[experts]. Other 8-bit weights: as a dense batch has them. */
+  const float* w1_alpha;       /* optional, [experts]: multiplies the sums, as NVFP4's global scale does */
   const float* w1_gate_scales; /* optional, [experts]: in place of w1_alpha for the gate rows */
   const void* w1_bias;         /* [experts][N1] */
   const void* w2;              /* [experts][hidden][intermediate] */
@@ -95,6 +101,9 @@ typedef struct gemmsmith_moe_args {
   int64_t out_stride;
   int64_t logit_stride;
   uint32_t* status; /* optional; receives GEMMSMITH_FLAG_BAD_INDEX for an id out of range */
+
+  const int32_t* w1_input_order; /* act_order: [experts][hidden], as gemmsmith_experts_pack gives it */
+  const int32_t* w2_input_order; /* [experts][intermediate] */
 } gemmsmith_moe_args;
 
 /* These three are as their dense namesakes. No count returns to the host, so one graph serves every routing. */

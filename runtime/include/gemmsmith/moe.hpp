@@ -34,6 +34,8 @@ struct MoeArgs {
   int64_t out_stride = 0;
   int64_t logit_stride = 0;
   uint32_t* status = nullptr;
+  const int32_t* w1_input_order = nullptr;
+  const int32_t* w2_input_order = nullptr;
 
   gemmsmith_moe_args to_c() const {
     return {sizeof(gemmsmith_moe_args),
@@ -59,7 +61,9 @@ struct MoeArgs {
             x_stride,
             out_stride,
             logit_stride,
-            status};
+            status,
+            w1_input_order,
+            w2_input_order};
   }
 };
 
@@ -103,6 +107,9 @@ struct Moe {
   bool weight_on_input = false;
   int64_t max_m = 0;
   Layout layout = Layout::automatic;
+  Format scale_format = Format::automatic;
+  bool act_order = false;
+  Format rounding = Format::automatic;
 
   gemmsmith_moe_problem to_c() const {
     // In C that value is the default, SwiGLU.
@@ -136,6 +143,10 @@ struct Moe {
             routed_scale,
             weight_on_input ? 1 : 0,
             static_cast<gemmsmith_layout>(layout),
+            0,
+            static_cast<gemmsmith_format>(scale_format),
+            act_order ? 1 : 0,
+            static_cast<gemmsmith_format>(rounding),
             0};
   }
 

@@ -31,12 +31,15 @@ typedef enum gemmsmith_format {
   GEMMSMITH_FORMAT_BF16 = 1,
   GEMMSMITH_FORMAT_FP16 = 2,
   GEMMSMITH_FORMAT_FP32 = 3,
-  GEMMSMITH_FORMAT_FP8 = 4,       /* E4M3; one FP32 scale */
-  GEMMSMITH_FORMAT_FP8_ROW = 5,   /* E4M3; an FP32 scale per token or per output channel */
-  GEMMSMITH_FORMAT_FP8_BLOCK = 6, /* E4M3; an FP32 scale per 1 x 128 activations or 128 x 128 weights */
-  GEMMSMITH_FORMAT_NVFP4 = 7,     /* E2M1; an E4M3 scale per 16 along K */
-  GEMMSMITH_FORMAT_MXFP4 = 8,     /* E2M1; an E8M0 scale per 32 along K */
-  GEMMSMITH_FORMAT_INT4 = 9       /* 0 to 15 less a zero point; a scale per group, in the activations' format */
+  GEMMSMITH_FORMAT_FP8 = 4,         /* E4M3; one FP32 scale */
+  GEMMSMITH_FORMAT_FP8_ROW = 5,     /* E4M3; an FP32 scale per token or per output channel */
+  GEMMSMITH_FORMAT_FP8_BLOCK = 6,   /* E4M3; an FP32 scale per 1 x 128 activations or 128 x 128 weights */
+  GEMMSMITH_FORMAT_NVFP4 = 7,       /* E2M1; an E4M3 scale per 16 along K */
+  GEMMSMITH_FORMAT_MXFP4 = 8,       /* E2M1; an E8M0 scale per 32 along K */
+  GEMMSMITH_FORMAT_INT4 = 9,        /* 0 to 15 less a zero point; a 16-bit scale per group */
+  GEMMSMITH_FORMAT_INT8 = 10,       /* -128 to 127; an FP32 scale per token or per output channel */
+  GEMMSMITH_FORMAT_INT8_GROUP = 11, /* the same, with an FP32 scale per group along K */
+  GEMMSMITH_FORMAT_MXFP8 = 12       /* E4M3; an E8M0 scale per 32 along K */
 } gemmsmith_format;
 
 /* The order of one-byte block scales in memory. */
@@ -155,6 +158,9 @@ typedef struct gemmsmith_choice {
   const char* backend;
   gemmsmith_source source;
   int32_t reserved;
+  /* To choose between operations that do the same work. Compare like with like. */
+  double tuned_us;    /* the mean of the cache entry's overlapped and isolated times, at its largest M; else 0 */
+  double estimate_us; /* the cost model's, at this M */
 } gemmsmith_choice;
 
 /* What serves this M, given dense, aligned operands and enough workspace. */

@@ -16,7 +16,7 @@ namespace gemmsmith {
 
 using Stream = gemmsmith_stream;
 
-enum class Format { automatic, bf16, fp16, fp32, fp8, fp8_row, fp8_block, nvfp4, mxfp4, int4 };
+enum class Format { automatic, bf16, fp16, fp32, fp8, fp8_row, fp8_block, nvfp4, mxfp4, int4, int8, int8_group, mxfp8 };
 enum class ScaleLayout { linear, tiled_8x4, tiled_128x4 };
 enum class Source { cache, model, fallback };
 
@@ -54,6 +54,8 @@ struct Choice {
   std::string_view tactic;  // both live as long as the operation
   std::string_view backend;
   Source source;
+  double tuned_us = 0;
+  double estimate_us = 0;
 };
 
 // What every prepared operation has.
@@ -70,7 +72,7 @@ class Op {
   Choice choice(int64_t m) const {
     auto found = detail::sized<gemmsmith_choice>();
     detail::check(gemmsmith_op_choice(get(), m, &found));
-    return {found.tactic, found.backend, static_cast<Source>(found.source)};
+    return {found.tactic, found.backend, static_cast<Source>(found.source), found.tuned_us, found.estimate_us};
   }
 
   gemmsmith_op* get() const { return op_.get(); }

@@ -57,12 +57,10 @@ void check_weight_format(Format weights) {
 
 void check_product(Format weights, Format activations) {
   if (find_product(weights, activations) != nullptr) return;
-  const bool lacks_quantizing = is_unscaled(activations) && !is_unscaled(default_product(weights)->activations);
   fail(ErrorKind::kUnsupported,
        "no kernel multiplies {0} weights by {1} activations; the nearest supported is {0} weights with {2} "
-       "activations{3}",
-       word_of(weights), word_of(activations), activation_format_names(weights),
-       lacks_quantizing ? ", which the quantize operation makes" : "");
+       "activations",
+       word_of(weights), word_of(activations), activation_format_names(weights));
 }
 
 void check_unscaled(std::string_view what, Format format) {

@@ -23,14 +23,17 @@ constexpr bool has_block_scales(Format format) { return !is_unscaled(format) && 
 constexpr bool has_scale_layouts(Format format) { return traits_of(format).scaling == Scaling::kMicroBlock; }
 constexpr bool has_groups(Format format) { return traits_of(format).scaling == Scaling::kGroup; }
 
+// Whether the product can run on a BF16 copy of its narrow activations, which holds them exactly.
 constexpr bool widens_activations(const ProductTraits& product) {
-  return traits_of(product.activations).element != product.instruction;
+  return product.main_loop == MainLoop::kDecoded && !is_16_bit(product.activations);
 }
 
 constexpr bool varies_by_token(Bias bias) { return bias == Bias::kToken || bias == Bias::kElement; }
 
 // The tensor cores' rate, against that for 16 bits.
-constexpr double rate_factor(const ProductTraits& product) { return product.instruction == Element::kE4m3 ? 2 : 1; }
+constexpr double rate_factor(const ProductTraits& product) {
+  return product.instruction == Element::kE4m3 || product.instruction == Element::kInt8 ? 2 : 1;
+}
 
 // What a value takes in memory with its part of the block scales. FP8's scales are too few to count.
 double bytes_per_value(Format format, int64_t group_size = 0, bool zero_points = false);

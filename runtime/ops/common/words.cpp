@@ -19,23 +19,18 @@ constexpr auto kFormatWords = [] {
   for (const FormatTraits& row : kFormats) words.at(static_cast<size_t>(row.format)) = row.name;
   return words;
 }();
-constexpr auto kElementWords = word_list("bf16", "fp16", "fp32", "e4m3", "e2m1", "uint4");
+constexpr auto kElementWords = word_list("bf16", "fp16", "fp32", "e4m3", "e2m1", "uint4", "int8");
 constexpr auto kScalingWords = word_list("none", "tensor", "row", "block", "micro_block", "group");
-constexpr auto kMainLoopWords = word_list("direct", "promoted", "decoded");
+constexpr auto kMainLoopWords = word_list("direct", "promoted", "decoded", "widened");
 constexpr auto kScaleLayoutWords = word_list("linear", "8x4", "128x4");
 constexpr auto kLayoutWords = word_list("", "plain", "packed");
 constexpr auto kBiasWords = word_list("none", "channel", "token", "element");
-constexpr auto kNonlinearityWords = word_list("none", "gelu", "gelu_tanh", "relu2", "swiglu", "geglu", "geglu_tanh");
+constexpr auto kNonlinearityWords =
+    word_list("none", "gelu", "gelu_tanh", "relu2", "swiglu", "geglu", "geglu_tanh", "silu", "relu");
 constexpr auto kGateOrderWords = word_list("first", "last", "interleaved");
 
 // Formats that models have are unsupported rather than mistyped, so a workload may list them.
 void refuse_foreign_format(std::string_view name, const std::string& given, std::string_view choices) {
-  if (given == "mxfp8") {
-    fail(ErrorKind::kUnsupported,
-         "\"{}\" is \"mxfp8\", which no kernel multiplies: Hopper's tensor cores take no scale per 32 values. The "
-         "nearest supported format is fp8_block",
-         name);
-  }
   const bool is_integer = given.starts_with("int") && given.find_first_of("0123456789") == 3;
   if (is_integer || given.starts_with("fp8_block_"))
     fail(ErrorKind::kUnsupported, "\"{}\" is \"{}\", but must be one of {}", name, given, choices);

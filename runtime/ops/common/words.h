@@ -29,7 +29,7 @@ std::string word_of(Enum value) {
   return std::string(words_for(value)[static_cast<size_t>(value)]);
 }
 
-// Throws bad input, listing the words, for another; for MXFP8, unsupported.
+// Throws bad input, listing the words, for another; for a format that only models have, unsupported.
 template <class Enum>
 Enum word_field(const Fields& fields, std::string_view name, Enum otherwise) {
   return fields.has(name) ? static_cast<Enum>(index_of_word(words_for(otherwise), fields, name)) : otherwise;

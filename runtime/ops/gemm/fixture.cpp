@@ -81,8 +81,10 @@ class GemmFixture final : public Fixture {
                                       .scale_layout = spec_.weight_scale_layout,
                                       .group_size = spec_.group_size,
                                       .zero_points = spec_.zero_points,
-                                      .scale_format = spec_.activations});
+                                      .scale_format = spec_.scale_format});
     product_.x = x.operand;
+    if (spec_.act_order)
+      product_.x.column_map = verify::make_column_orders(verifier_, spec_.batch, spec_.k, request_.seed);
     product_.weights = weights.operand;
     return x.global_scale * weights.global_scale;
   }
@@ -142,7 +144,7 @@ class GemmFixture final : public Fixture {
       return verifier_.copies(array.data, is_cold ? verify::bytes_of(array) : 0, request_.copies);
     };
     const auto values = copies_of(weights.values, true);
-    const auto scales = copies_of(weights.scales, is_four_bit(spec_.weights));
+    const auto scales = copies_of(weights.scales, has_groups(spec_.weights) || has_scale_layouts(spec_.weights));
     const auto zeros = copies_of(weights.zeros, true);
     for (size_t copy = 0; copy < values.size(); ++copy) {
       args.weights = values[copy];
@@ -181,6 +183,7 @@ gemmsmith_gemm_args gemm_arguments_of(const verify::Product& product, const Gemm
   args.channel_scales = floats(product.channel_scales);
   args.token_scales = floats(product.token_scales);
   args.out_scale = floats(product.out_scale);
+  args.input_order = product.x.column_map;
   if (spec.layout == Layout::kPacked) return args;
   args.weight_stride = product.weights.values.row_stride;
   args.weight_batch_stride = product.weights.values.batch_stride;

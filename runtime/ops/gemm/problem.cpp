@@ -17,12 +17,31 @@
 #include "runtime/ops/gemm/unaligned/unaligned_kernel.h"
 #include "runtime/ops/gemm/wrappers/any_shape.h"
 #include "runtime/ops/gemm/wrappers/converted.h"
+#include "runtime/ops/gemm/wrappers/reordered.h"
 
 namespace gs {
 namespace {
 
 Tactics tile_tactics(const GemmSpec& spec, const Target& target) {
   return with_any_shape(tensor_core_tactics, spec, target);
+}
+
+Tactics product_tactics(const GemmSpec& spec, const Target& target) {
+  if (target.device.is_host()) return with_any_output(host_gemm_tactics, spec, target);
+  Tactics all;
+  const auto add = [&](Tactics more) { std::ranges::move(more, std::back_inserter(all)); };
+  const auto add_kind = [&](TacticKind kind) {
+    // The FP8 tensor cores add in another order than those for the widened copy.
+    if (!spec.batch_invariant || !widens_activations(spec.product())) add(with_any_output(kind, spec, target));
+    add(with_widened_activations(kind, spec, target));
+  };
+  for (const TacticKind kind : {tile_tactics, gemv_tactics, fp4_gemv_tactics}) add_kind(kind);
+  // Each kind adds in an order of its own, so a batch-invariant problem has the first that can serve it.
+  const auto wants_more = [&] { return !spec.batch_invariant || makes_way_for_generic(all, target.device); };
+  if (wants_more()) add_kind(unaligned_tactics);
+  if (wants_more()) add(with_any_output(generic_gemm_tactics, spec, target));
+  add(cublaslt_tactics(spec, target));
+  return all;
 }
 
 }  // namespace
@@ -56,20 +75,8 @@ int64_t GemmProblem::spare_workspace_bytes(int64_t max_m) const {
 }
 
 Tactics GemmProblem::tactics(const Target& target) const {
-  if (target.device.is_host()) return with_any_output(host_gemm_tactics, spec_, target);
-  Tactics all;
-  const auto add = [&](Tactics more) { std::ranges::move(more, std::back_inserter(all)); };
-  const auto add_kind = [&](TacticKind kind) {
-    add(with_any_output(kind, spec_, target));
-    add(with_widened_activations(kind, spec_, target));
-  };
-  for (const TacticKind kind : {tile_tactics, gemv_tactics, fp4_gemv_tactics}) add_kind(kind);
-  // Each kind adds in an order of its own, so a batch-invariant problem has the first that can serve it.
-  const auto wants_more = [&] { return !spec_.batch_invariant || makes_way_for_generic(all, target.device); };
-  if (wants_more()) add_kind(unaligned_tactics);
-  if (wants_more()) add(with_any_output(generic_gemm_tactics, spec_, target));
-  add(cublaslt_tactics(spec_, target));
-  return all;
+  Tactics products = product_tactics(spec_, target);
+  return spec_.act_order ? with_reordered_x(std::move(products), spec_, target) : std::move(products);
 }
 
 Tactics GemmProblem::discover_tactics(Device& device, int64_t m) const {
@@ -89,7 +96,8 @@ std::unique_ptr<Tactic> GemmProblem::tactic_named(const Target& target, std::str
 // The nearest product that cuBLASLt computes: what it lacks of the epilogue is left out, in its favour.
 std::unique_ptr<Problem> GemmProblem::vendor_baseline() const {
   GemmSpec twin = {.n = spec_.n, .k = spec_.k, .batch = spec_.batch};
-  if (spec_.product().main_loop != MainLoop::kDecoded) {
+  if (const MainLoop loop = spec_.product().main_loop;
+      (loop == MainLoop::kDirect || loop == MainLoop::kPromoted) && !is_int8(spec_.weights)) {
     twin.weights = spec_.weights;
     twin.activations = spec_.activations;
     twin.output = twin.bias_format = is_unscaled(spec_.output) ? spec_.output : Format::kBf16;

@@ -8,25 +8,25 @@ namespace {
 
 float peak_of_runs(const QuantizeOperands& operands, int64_t row, int64_t first, int64_t end) {
   float peak = 0;
-  for (int64_t run = first; run < end; ++run) peak = std::max(peak, QuantizeRun(operands, 0, row, run).finite_peak());
+  for (int64_t run = first; run < end; ++run) peak = larger_magnitude(peak, QuantizeRun(operands, 0, row, run).peak());
   return peak;
 }
 
-// FP8 with a scale per row or per block.
+// With a scale per row or per block.
 void quantize_row_in_groups(const QuantizeOperands& operands, int64_t row) {
-  const int64_t length = operands.output == Format::kFp8Row ? operands.runs() : kRunsPerFp8Block;
+  const int64_t length = operands.has_row_scales() ? operands.runs() : kRunsPerFp8Block;
   for (int64_t first = 0; first < operands.runs(); first += length) {
-    const float scale = scale_for_peak(operands.output, peak_of_runs(operands, row, first, first + length));
+    const float scale = own_scale(operands, peak_of_runs(operands, row, first, first + length));
     static_cast<float*>(operands.scales)[first / length * operands.scale_stride + row] = scale;
     for (int64_t run = first; run < first + length; ++run)
-      QuantizeRun(operands, 0, row, run).store_fp8(1 / scale, OnInfinity::kNan);
+      QuantizeRun(operands, 0, row, run).store_bytes(1 / scale, OnInfinity::kNan);
   }
 }
 
 }  // namespace
 
 void quantize_on_host(Device& device, const QuantizeOperands& operands, bool dynamic) {
-  if (operands.output == Format::kFp8Row || operands.output == Format::kFp8Block) {
+  if (operands.has_row_scales() || operands.output == Format::kFp8Block) {
     return device.parallel_for(operands.m, [&](int64_t row) { quantize_row_in_groups(operands, row); });
   }
   if (dynamic) {

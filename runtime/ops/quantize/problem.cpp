@@ -12,8 +12,6 @@
 namespace gs {
 namespace {
 
-bool is_quantized_output(Format format) { return is_fp8(format) || format == Format::kNvfp4; }
-
 void check_quantize_input(QuantizeSpec& spec) {
   if (is_unscaled(spec.input)) return;
   fail(ErrorKind::kUnsupported, "{} input cannot be quantised again; the supported inputs are {}", word_of(spec.input),
@@ -77,6 +75,10 @@ Region scales_of(const QuantizeOperands& operands) {
 
 }  // namespace
 
+bool is_quantized_output(Format format) {
+  return (is_fp8(format) && !has_scale_layouts(format)) || format == Format::kInt8 || format == Format::kNvfp4;
+}
+
 Fields fields_of(const gemmsmith_quantize_problem& problem) {
   Fields fields;
   quantize_fields().read_c(&problem, fields);
@@ -115,10 +117,13 @@ Operation quantize_operation() {
 
 QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_quantize_args& args) {
   check_pointer("x", args.x, bits_of(spec.input) / 8);
-  check_pointer("out", args.out, 1);
-  if (spec.output != Format::kFp8) check_pointer("scales", args.scales, traits_of(spec.output).scale_bytes);
-  check_unused("scales", args.scales != nullptr && spec.output == Format::kFp8, "fp8's one scale is \"tensor_scale\"");
-  check_unused("tensor_scale", args.tensor_scale != nullptr && !spec.has_tensor_scale(), "only fp8 and nvfp4 have one");
+  check_pointer("out", args.out, is_16_bit(spec.output) ? 2 : 1);
+  const bool has_scales = spec.output != Format::kFp8 && !is_unscaled(spec.output);
+  if (has_scales) check_pointer("scales", args.scales, traits_of(spec.output).scale_bytes);
+  check_unused("scales", args.scales != nullptr && !has_scales,
+               spec.output == Format::kFp8 ? "fp8's one scale is \"tensor_scale\"" : "16-bit values have no scales");
+  check_unused("tensor_scale", args.tensor_scale != nullptr && !spec.has_tensor_scale() && spec.output != Format::kInt8,
+               "only fp8, int8 and nvfp4 have one");
   (spec.dynamic ? check_pointer : check_optional_pointer)("tensor_scale", args.tensor_scale, sizeof(float));
   const auto row_stride = [&](const char* name, int64_t given, Format format) {
     return resolve_strides({name, "batch", {given, 0}, 1, args.m, spec.k, bits_of(format)}).row;
@@ -138,11 +143,16 @@ QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_qua
           .tensor_scale = args.tensor_scale,
           .input = spec.input,
           .output = spec.output,
-          .scale_layout = spec.scale_layout};
+          .scale_layout = spec.scale_layout,
+          .interleaves = 0};
+}
+
+void check_scales_apart(OverlapCheck& check, const QuantizeOperands& operands) {
+  check.output("scales", scales_of(operands));
 }
 
 void check_operands_apart(OverlapCheck& check, const QuantizeSpec& spec, const QuantizeOperands& operands) {
-  check.output("scales", scales_of(operands));
+  check_scales_apart(check, operands);
   check.output("out", Region::of(operands.out, bits_of(spec.output), spec.k, {operands.m, operands.out_stride}));
   if (spec.dynamic) {
     check.output("tensor_scale", Region::array(operands.tensor_scale));

@@ -41,10 +41,13 @@ class QuantizeProblem final : public Problem {
 
 Operation quantize_operation();
 
+bool is_quantized_output(Format format);
+
 Fields fields_of(const gemmsmith_quantize_problem& problem);
 
-// Validates one call and resolves its defaults. Allocates only to throw bad input.
+// Validates one call and resolves its defaults. Allocates only to throw bad input. The output may have 16 bits too.
 QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_quantize_args& args);
+void check_scales_apart(OverlapCheck& check, const QuantizeOperands& operands);
 void check_operands_apart(OverlapCheck& check, const QuantizeSpec& spec, const QuantizeOperands& operands);
 
 }  // namespace gs

@@ -65,7 +65,7 @@ class HostQuantizeTactic final : public Tactic {
 Launch quantize_launch(const Kernel* kernel, const QuantizeOperands& shape, const DeviceDescription& device) {
   constexpr int kWarp = 32;
   constexpr int kBlocksPerSm = 64;
-  const bool by_rows = shape.output == Format::kFp8Row;
+  const bool by_rows = shape.has_row_scales();
   // With rows enough to fill the device, smaller blocks hide each other's waits. One that can hold its row also finds
   // room sooner beside the blocks of the product before it.
   const bool holds_row = shape.input != Format::kFp32 && shape.runs() <= int64_t{kJobThreads} * kHeldRuns;

@@ -89,7 +89,7 @@ KernelFamily moe_copy_family() {
 }
 
 KernelFamily verify_moe_family() {
-  KernelFamily family = portable_step_family<kJobThreads>("verify_moe", "verify/experts.cu");
+  KernelFamily family = portable_step_family<kJobThreads>("verify_moe", "verify/experts.cu", 2);
   family.supports_pdl = false;
   return family;
 }

@@ -54,6 +54,7 @@ std::optional<KnobFault> sm80_fault(const Fields& knobs, const Architecture& arc
   const TileShape shape = sm80_shape_from(knobs);
   if (auto fault = sm80_schedule_fault(shape, knobs)) return fault;
   if (auto fault = tile_shape_fault(shape, knobs)) return fault;
+  if (shape.weight_line_bytes() < kChunkBytes) return tile_fault("tileK", "must be at least 128 for 8-bit weights");
   if (shape.consumer_groups() > 4) {
     return tile_fault("numWarpgroupsK", "the tile would take {} warpgroups; the most is 4", shape.consumer_groups());
   }

@@ -29,8 +29,10 @@ KernelFamily lossless_unpack_family();
 KernelFamily verify_family();
 KernelFamily quantize_family();
 KernelFamily widen_family();
+KernelFamily norm_family();
 KernelFamily unaligned_family();
 KernelFamily realign_family();
+KernelFamily reorder_family();
 KernelFamily repack_family();
 KernelFamily epilogue_family();
 
@@ -43,6 +45,7 @@ std::span<const KernelFamily> kernel_families() {
       widen_family(),          permute_family(),     generic_permute_family(), verify_permute_family(),
       gemm_mma_family(),       grouped_mma_family(), unaligned_family(),       realign_family(),
       repack_family(),         epilogue_family(),    lossless_pack_family(),   lossless_unpack_family(),
+      reorder_family(),        norm_family(),
   };
   return families;
 }

@@ -32,14 +32,24 @@ int small_knob(const Fields& knobs, std::string_view key) { return static_cast<i
 
 std::optional<KnobFault> format_fault(const TileShape& shape, const Fields& knobs) {
   if (knobs.text("activations") != "auto" && knobs.text("activations") != traits_of(shape.activations).name) {
-    return tile_fault("activations", "{} weights take activations of their own format", knobs.text("weights"));
+    return tile_fault("activations", "{} weights take no {} activations", knobs.text("weights"),
+                      knobs.text("activations"));
+  }
+  if (shape.decodes() && shape.weights == Format::kNvfp4 && !is_16_bit(shape.activations)) {
+    return tile_fault("activations", "must have 16 bits for nvfp4 weights, which FP8 cannot hold");
+  }
+  if (knobs.flag("shortGroups") && shape.scaled_k == scaled_k_of(product_from(knobs), false)) {
+    return tile_fault("shortGroups", "is for int8_group weights, and for int4 weights with fp8 activations");
+  }
+  if (shape.has_fp16_scales && (shape.weights != Format::kInt4 || shape.activations != Format::kBf16)) {
+    return tile_fault("fp16Scales", "is for int4 weights with bf16 activations");
   }
   if (knobs.flag("lossless") && !is_lossless(shape.weights, Layout::kPacked)) {
     return tile_fault("lossless", "is for bf16 weights, and these are {}", knobs.text("weights"));
   }
-  if (shape.decodes() && !shape.weights_on_a) {
+  if (shape.weights_pass_registers() && !shape.weights_on_a) {
     return tile_fault("transposeMmaOutput",
-                      "must be true for packed weights: only the 64-row operand can come from registers");
+                      "must be true for packed or widened weights: only the 64-row operand can come from registers");
   }
   return std::nullopt;
 }
@@ -52,6 +62,10 @@ std::optional<KnobFault> division_fault(const TileShape& shape) {
   if (shape.tile_k % (shape.chunk_k() * shape.k_slices) != 0) {
     return tile_fault("tileK", "{} is no multiple of {}: each of {} warpgroups along K takes rows of 128 bytes",
                       shape.tile_k, shape.chunk_k() * shape.k_slices, shape.k_slices);
+  }
+  if (shape.widens() && shape.tile_k > kPackedK && shape.tile_k % (kChunkBytes * shape.k_slices) != 0) {
+    return tile_fault("tileK", "must be 64 or a multiple of {}: each warpgroup along K takes 128 bytes of a weight row",
+                      kChunkBytes * shape.k_slices);
   }
   if (!shape.weights_on_a && shape.tile_n % 16 != 0) {
     return tile_fault("tileN", "{} weight rows are no multiple of 16, which gate and up pairs need", shape.tile_n);
@@ -71,8 +85,12 @@ std::vector<Knob> tensor_core_knobs() {
   return {
       {.key = "weights", .label = "", .default_value = "bf16", .choices = tile_format_choices(), .always_named = true,
        .meaning = "the weights' format; fp8 also serves fp8_row"},
-      {.key = "activations", .label = "", .default_value = "auto", .choices = {"auto", "bf16", "fp16"},
-       .meaning = "for 4-bit weights; auto is bf16 for them, otherwise the weights' format"},
+      {.key = "activations", .label = "", .default_value = "auto", .choices = {"auto", "bf16", "fp16", "fp8", "int8"},
+       .meaning = "auto is the weights' format if that is 16-bit or fp8, and otherwise bf16"},
+      {.key = "shortGroups", .label = "g32", .default_value = false,
+       .meaning = "scales are applied to the sums after each 32 of K, and not after each 128 bytes of a token"},
+      {.key = "fp16Scales", .label = "fp16scales", .default_value = false,
+       .meaning = "for int4 weights whose scales are fp16 under bf16 activations"},
       {.key = "lossless", .label = "lossless", .default_value = false,
        .meaning = "for bf16 weights in the packed layout"},
       {.key = "tileM", .label = "m", .default_value = 64, .min = 64, .max = 256, .step = 64, .always_named = true,
@@ -114,7 +132,9 @@ TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
           .k_slices = small_knob(knobs, "numWarpgroupsK"),
           .min_blocks = small_knob(knobs, "minBlocksPerSm"),
           .throughput = knobs.flag("useTmaStore"),
-          .loader_warps = loader_warps};
+          .loader_warps = loader_warps,
+          .scaled_k = scaled_k_of(product, knobs.flag("shortGroups")),
+          .has_fp16_scales = knobs.flag("fp16Scales")};
 }
 
 RingKnobs RingKnobs::from(const Fields& knobs) {

@@ -67,6 +67,7 @@ KernelFamily unaligned_family() {
 }
 
 KernelFamily realign_family() { return step_family("realign", "staging/realign.cu"); }
+KernelFamily reorder_family() { return step_family("reorder", "staging/reorder.cu"); }
 KernelFamily repack_family() { return step_family("repack", "staging/repack.cu"); }
 KernelFamily epilogue_family() { return step_family("epilogue", "epilogue/epilogue.cu"); }
 

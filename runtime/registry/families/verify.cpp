@@ -10,7 +10,7 @@ KernelFamily verify_family() {
       .architectures = {"sm_90", "sm_80", "sm_100", "sm_120"},
       .knobs = {{.key = "job",
                  .label = "job",
-                 .choices = {"fill", "product", "compare", "quantization"},
+                 .choices = {"fill", "product", "compare", "quantization", "normalization"},
                  .meaning = "making test data, a reference or the comparison"}},
       .argument_version = 2,
       .is_support = true,

@@ -53,6 +53,7 @@ Verdict check_formats(const GemmSpec& spec, const DeviceDescription& device) {
   if (spec.main_loop() == MainLoop::kDecoded)
     return Verdict::refuse("cuBLASLt has no counterpart of these packed or 4-bit weights");
   if (spec.weights != spec.activations) return Verdict::refuse("cuBLASLt needs both inputs in one format");
+  if (is_int8(spec.weights)) return Verdict::refuse("cuBLASLt does not scale INT8 sums by row and by token");
   const bool fp8 = spec.product().instruction == Element::kE4m3;
   if (spec.output != Format::kFp32 && !(fp8 ? is_16_bit(spec.output) : spec.output == spec.weights)) {
     return Verdict::refuse("cuBLASLt does not write this output format from these inputs");

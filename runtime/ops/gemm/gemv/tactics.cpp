@@ -127,7 +127,7 @@ class GemvTactic : public Tactic {
 
 bool gemv_kernel_takes(const Kernel& kernel, const GemmSpec& spec) {
   const Format family = is_fp8(spec.weights) ? Format::kFp8 : spec.weights;  // one cubin has all of FP8's scalings
-  return !widens_activations(*find_product(spec.weights, spec.activations)) &&
+  return !widens_activations(spec.product()) && !spec.needs_tile_kernel() &&
          kernel.knobs.text("weights") == traits_of(family).name &&
          (kernel.knobs.text("layout") == "packed") == (spec.layout == Layout::kPacked);
 }

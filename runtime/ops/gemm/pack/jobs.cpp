@@ -21,6 +21,11 @@ void run_pack_job(Device& device, const DeviceDescription& limits, std::string_v
 }  // namespace
 
 void start_job(Device& device, const DeviceDescription& limits, const PackJob& job, Stream stream) {
+  if (job.input_order != nullptr && job.layout.k > 0) {
+    PackJob sorting = job;
+    sorting.sorts = 1;
+    run_pack_job(device, limits, "pack", sorting, sorting.count(), stream);
+  }
   run_pack_job(device, limits, "pack", job, job.count(), stream);
 }
 

@@ -22,12 +22,12 @@ void check_int4_source(const GemmSpec& spec, const gemmsmith_pack_args& args, Pa
   const bool is_transposed = source != PackSource::kPlain && source != PackSource::kCompressedTensors;
   Fields given;
   set_word_if_given<Format>(given, "scale_format", args.scale_format);
-  const Format scales = word_field(given, "scale_format", is_transposed ? Format::kFp16 : spec.activations);
-  if (scales != spec.activations) {
+  const Format scales = word_field(given, "scale_format", is_transposed ? Format::kFp16 : spec.scale_format);
+  if (scales != spec.scale_format) {
     fail(ErrorKind::kUnsupported,
-         "the scales are {0}, but the activations {1}, and converting them would round; prepare with {0} activations, "
-         "or convert the scales yourself and set \"scale_format\" to {1}",
-         word_of(scales), word_of(spec.activations));
+         "the scales are {0}, but the problem's are {1}, and converting them would round; prepare it with {2}",
+         word_of(scales), word_of(spec.scale_format),
+         scales == Format::kFp16 ? "a \"scale_format\" of fp16" : "bf16 activations and scales");
   }
   if (source == PackSource::kPlain) return;
   check_unused("a stride", (args.code_stride | args.scale_stride | args.code_batch_stride) != 0,
@@ -44,9 +44,10 @@ void check_source_apart(const GemmSpec& spec, const gemmsmith_pack_args& args, M
   OverlapCheck check;
   check.output("status", Region::array(args.status));
   check.output("packed", {packed, packed_bytes(spec)});
+  check.output("input_order", Region::array(args.input_order, spec.batch * spec.k));
   if (zero_batch_bytes > 0) check.input("zeros", {std::exchange(source.zeros, nullptr), spec.batch * zero_batch_bytes});
   check_weights_apart(check, spec, source, kPackNames);
-  check.input("group_index", Region::array(args.group_index, spec.k));
+  check.input("group_index", Region::array(args.group_index, spec.batch * spec.k));
 }
 
 PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void* packed) {
@@ -66,6 +67,7 @@ PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void*
   }
   check_optional_pointer("group_index", args.group_index, sizeof(int32_t));
   check_optional_pointer("status", args.status, sizeof(uint32_t));
+  if (args.input_order != nullptr) checked_input_order(spec, "input_order", args.input_order);
 
   Matrix given = {};
   given.data = args.codes;
@@ -82,7 +84,8 @@ PackJob pack_job_of(const GemmSpec& spec, const gemmsmith_pack_args& args, void*
           .group_index = args.group_index,
           .batch = spec.batch,
           .packed = static_cast<uint8_t*>(packed),
-          .status = args.status};
+          .status = args.status,
+          .input_order = args.input_order};
 }
 
 // Checkpoints do get the version of GPTQ wrong, which puts every zero point off by one.
@@ -96,7 +99,8 @@ std::string_view remedy_for_zero_points(PackSource source) {
   return "";
 }
 
-void refuse_flagged_weights(const GemmSpec& spec, PackSource source, uint32_t flags) {
+void refuse_flagged_weights(const GemmSpec& spec, const PackJob& job, uint32_t flags) {
+  const PackSource source = job.weights.source;
   if ((flags & kFlagNotFinite) != 0) {
     fail(ErrorKind::kUnsupported,
          "a bf16 weight is NaN or infinite, and only finite ones are packed; use the plain layout");
@@ -107,18 +111,22 @@ void refuse_flagged_weights(const GemmSpec& spec, PackSource source, uint32_t fl
          "weights that are 2^14 times larger or smaller than the others of their row; use the plain layout",
          packed_layout_of(spec).spill_slots(), kPackedK, Lossless::kPatches);
   }
+  if ((flags & kFlagBadIndex) != 0 && job.input_order != nullptr) {
+    bad_input("\"group_index\" must give {} columns to each group, and what is left to the last", block_length(spec));
+  }
   if ((flags & kFlagBadIndex) != 0) {
-    fail(ErrorKind::kUnsupported,
-         "\"group_index\" is not k / {}: act-order (desc_act) checkpoints are not supported; sort the weights by group "
-         "along K, and permute the activations to match",
-         block_length(spec));
+    fail(
+        ErrorKind::kUnsupported,
+        "\"group_index\" is not k / {}, so this is an act-order (desc_act) checkpoint; prepare with \"act_order\", and "
+        "pack with \"input_order\"",
+        block_length(spec));
   }
   if ((flags & kFlagZeroPoint) != 0) {
     bad_input("a zero point is not 8 although the problem has no zero_points: {}prepare it with \"zero_points\"",
               remedy_for_zero_points(source));
   }
   if ((flags & kFlagBadScale) != 0 && spec.weights == Format::kInt4) {
-    bad_input("a scale is not finite or makes a weight overflow {}{}", word_of(spec.activations),
+    bad_input("a scale is not finite or makes a weight overflow {}{}", word_of(job.layout.format.type),
               spec.zero_points && source == PackSource::kPlain ? ", or a zero point is above 16" : "");
   }
   if ((flags & kFlagBadScale) != 0) {
@@ -165,7 +173,7 @@ void pack_weights(Device& device, const DeviceDescription& limits, const GemmSpe
   device.fill(job.status, 0, sizeof flags, stream);
   start_packing(device, limits, job, exceptions, stream);
   device.download(&flags, job.status, sizeof flags, stream);
-  refuse_flagged_weights(spec, job.weights.source, flags);
+  refuse_flagged_weights(spec, job, flags);
 }
 
 void unpack_weights(Device& device, const GemmSpec& spec, const void* packed, const gemmsmith_unpack_args& args,

@@ -58,8 +58,8 @@ Verdict check_sm80_operands(const TileKernel& tile, const GemmSpec& spec, int64_
   if (operands != nullptr) {
     return check_strides(ByteStrides::of(operands->x, spec.batch), ByteStrides::of(operands->weights, spec.batch));
   }
-  const ByteStrides dense = {.row = Size(spec.k) * (bits_of(spec.activations) / 8)};
-  return check_strides(dense, tile.shape.decodes() ? ByteStrides{} : dense);
+  const auto dense = [&](Format format) { return ByteStrides{.row = Size(spec.k) * (bits_of(format) / 8)}; };
+  return check_strides(dense(spec.activations), tile.shape.decodes() ? ByteStrides{} : dense(spec.weights));
 }
 
 void fill_sm80_args(const TileKernel& tile, const GemmOperands& operands, const TileCall& call, Sm80Args& args) {

@@ -20,13 +20,13 @@ double sm80_stage_cycles(const TileShape& shape, double warpgroups, const Kernel
   const double steps = 4.0 * shape.chunks();
   const double weight_fragments = steps * shape.tile_m / 16;
   const double token_fragments = steps * 4 * shape.row_groups() * shape.tile_n / 8;
-  const bool widens = shape.promotes() && !kHasFp8Mma;
+  const bool widens = is_fp8(shape.activations) && !kHasFp8Mma;
 
   const double tensor = weight_fragments * shape.tile_n / 8 * costs.mma_sync_cycles * (widens ? 2 : 1);
   const double weight_bytes = weight_fragments * (shape.decodes() ? 144 : 512);
   const double shared = (2 * weight_bytes + 256 * token_fragments + shape.token_stage_bytes()) / kSharedBytesPerCycle;
-  double integer = shape.decodes() ? weight_fragments * kDecodeCycles : 0;
-  if (widens) integer = (4 * weight_fragments + 2 * token_fragments) * kWidenCycles;
+  double integer = shape.weights_pass_registers() ? weight_fragments * kDecodeCycles * shape.chunk_k() / kPackedK : 0;
+  if (widens) integer += (4 * weight_fragments + 2 * token_fragments) * kWidenCycles;
   const double slowest = std::max({tensor, shared, integer});
   return slowest + 0.25 * (tensor + shared + integer - slowest) + kBarrierCycles * shape.consumer_groups() / warpgroups;
 }
@@ -36,7 +36,7 @@ double sm80_stage_cycles(const TileShape& shape, double warpgroups, const Kernel
 TileKernel sm80_kernel(const Kernel& kernel, const TileShape& shape, const Fields& launch_knobs, const GemmSpec& spec,
                        const DeviceDescription& device) {
   const RingKnobs knobs = RingKnobs::from(launch_knobs);
-  const PackedLayout packed = weight_layout_of(spec);
+  const PackedLayout packed = packed_layout_of(spec);
   const int threads = Sm80Shape{shape}.threads();
   const Ring ring =
       fit_sm80_ring(shape, packed.format.block_bytes(), knobs, device.limits.shared_bytes, device.shared_bytes_per_sm);

@@ -62,8 +62,18 @@ Verdict check_gated_rows(const TileKernel& tile, const GemmSpec& spec) {
   return Verdict::accept();
 }
 
+// A stage's part of one row is `count` lines of `bytes`, which is also the span of the swizzle.
+struct StageLines {
+  int element_bytes = 0;
+  int count = 0;
+  int bytes = 0;
+
+  int k() const { return bytes / element_bytes; }
+};
+
 struct TmaRequest {
   TmaArray array;
+  StageLines lines;
   int64_t rows = 0;
   int64_t batches = 0;
   int tile_rows = 0;
@@ -82,7 +92,7 @@ int64_t row_end_of(const TmaRequest& request) {
 }
 
 TmaLoad map_operand(const TileKernel& tile, const TmaRequest& request, TmaMaps& maps) {
-  const TileShape& shape = tile.shape;
+  const StageLines& lines = request.lines;
   const int64_t k = tile.packed.k;
   const int64_t stride = request.array.row_stride;
   const int box_rows = request.multicast ? request.tile_rows / 2 : request.tile_rows;
@@ -90,22 +100,22 @@ TmaLoad map_operand(const TileKernel& tile, const TmaRequest& request, TmaMaps& 
   const int edge_rows = request.tiles_start_anywhere ? 0 : static_cast<int>(row_end % box_rows);
   TmaMode mode = TmaMode::kEachChunk;
   TensorView view = {.base = request.array.data,
-                     .element_bytes = bits_of(shape.activations) / 8,
+                     .element_bytes = lines.element_bytes,
                      .rank = 5,
                      .extents = {k, request.rows, 1, 1, request.batches},
                      .stride_bytes = {0, stride, kChunkBytes, kChunkBytes, request.array.batch_stride},
-                     .box = {shape.chunk_k(), box_rows, 1, 1, 1},
-                     .swizzle_bytes = kChunkBytes};
+                     .box = {lines.k(), box_rows, 1, 1, 1},
+                     .swizzle_bytes = lines.bytes};
   if (const RowOrder* order = request.gated) {
     mode = TmaMode::kGatedRows;
     view.extents = {k, 8, 2, order->channels / 8, request.batches};
     view.stride_bytes = {0, order->row_of(1, 0) * stride, order->row_of(0, 1) * stride, order->row_of(8, 0) * stride,
                          request.array.batch_stride};
-    view.box = {shape.chunk_k(), 8, 2, box_rows / 16, 1};
-  } else if (shape.chunks() > 1 && k % shape.chunk_k() == 0 && !request.multicast && edge_rows == 0) {
+    view.box = {lines.k(), 8, 2, box_rows / 16, 1};
+  } else if (lines.count > 1 && k % lines.k() == 0 && !request.multicast && edge_rows == 0) {
     mode = TmaMode::kWholeStage;
-    view.extents = {shape.chunk_k(), request.rows, k / shape.chunk_k(), 1, request.batches};
-    view.box[2] = shape.chunks();
+    view.extents = {lines.k(), request.rows, k / lines.k(), 1, request.batches};
+    view.box[2] = lines.count;
   }
   if (k > 0) encode_tensor_map(view, maps.whole);
   if (k > 0 && edge_rows > 0) {
@@ -161,19 +171,29 @@ Verdict check_sm90_operands(const TileKernel& tile, const GemmSpec& spec, int64_
 
 void fill_sm90_args(const TileKernel& tile, const GemmOperands& operands, const TileCall& call, Sm90Args& args) {
   fill_tile_args(tile, operands, call, args);
+  const TileShape& shape = tile.shape;
   if (call.tokens_in_order) {
-    args.token_load =
-        map_operand(tile,
-                    {TmaArray::of(operands.x, call.token_batches), operands.m, call.token_batches, tile.shape.tokens(),
-                     tile.multicast == Multicast::kTokens, nullptr, !call.tokens_fill_tiles},
-                    args.token_maps);
+    args.token_load = map_operand(tile,
+                                  {TmaArray::of(operands.x, call.token_batches),
+                                   {bits_of(shape.activations) / 8, shape.chunks(), kChunkBytes},
+                                   operands.m,
+                                   call.token_batches,
+                                   tile.shape.tokens(),
+                                   tile.multicast == Multicast::kTokens,
+                                   nullptr,
+                                   !call.tokens_fill_tiles},
+                                  args.token_maps);
   }
   if (!tile.shape.decodes()) {
-    args.weight_load =
-        map_operand(tile,
-                    {TmaArray::of(operands.weights, operands.batch), operands.n, operands.batch, tile.shape.rows(),
-                     tile.multicast == Multicast::kWeights, args.rows.gated ? &args.rows : nullptr},
-                    args.weight_maps);
+    args.weight_load = map_operand(tile,
+                                   {TmaArray::of(operands.weights, operands.batch),
+                                    {bits_of(shape.weights) / 8, shape.weight_lines(), shape.weight_line_bytes()},
+                                    operands.n,
+                                    operands.batch,
+                                    tile.shape.rows(),
+                                    tile.multicast == Multicast::kWeights,
+                                    args.rows.gated ? &args.rows : nullptr},
+                                   args.weight_maps);
   }
   args.weight_load.read_once = call.reads_weights_once;
   args.has_out_map = map_output(tile, operands, call.token_batches, args.out_channels, args.out_map);

@@ -15,7 +15,8 @@ using GemmScope = Field<GemmSpec>::Scope;
 constexpr int64_t kDefaultGroupSize = 128;
 
 constexpr GemmScope kWeightsWithGroups = {[](const GemmSpec& spec) { return has_groups(spec.weights); },
-                                          "int4 weights"};
+                                          "int4 and int8 weights"};
+constexpr GemmScope kInt4Weights = {[](const GemmSpec& spec) { return spec.weights == Format::kInt4; }, "int4 weights"};
 constexpr GemmScope kGatedProducts = {[](const GemmSpec& spec) { return is_gated(spec.nonlinearity); },
                                       "swiglu, geglu and geglu_tanh"};
 
@@ -38,11 +39,15 @@ void check_layout(GemmSpec& spec) {
   }
 }
 
-// Another format may be given its own block. A group that is at least a row becomes -1.
+// A format without groups may be given its own block, and INT8 gains them. A group that is at least a row becomes -1.
 void check_group_size(GemmSpec& spec) {
   const int64_t given = spec.group_size;
+  if (spec.weights == Format::kInt8 && given > 0) {
+    spec.weights = Format::kInt8Group;
+    check_product(spec.weights, spec.activations);
+  }
   if (!has_groups(spec.weights)) {
-    if (given == traits_of(spec.weights).block) spec.group_size = 0;
+    if (given == (spec.weights == Format::kInt8 ? -1 : traits_of(spec.weights).block)) spec.group_size = 0;
     return;
   }
   if (given < 1 && given != -1) bad_input("\"group_size\" is {}, but must be positive, or -1 for whole rows", given);
@@ -53,6 +58,13 @@ void check_group_size(GemmSpec& spec) {
          word_of(spec.weights), given, given < 64 || given % 32 == 0 ? 32 : given / 64 * 64);
   }
   if (!tiles_evenly || given > std::max(spec.k, kDefaultGroupSize)) spec.group_size = -1;
+}
+
+void check_scale_format(GemmSpec& spec) {
+  if (spec.scale_format == Format::kFp16 || (spec.scale_format == Format::kBf16 && spec.activations != Format::kFp16))
+    return;
+  fail(ErrorKind::kUnsupported, "{} scales are not supported with {} activations; the nearest supported are fp16",
+       word_of(spec.scale_format), word_of(spec.activations));
 }
 
 void check_nonlinearity(GemmSpec& spec) {
@@ -88,7 +100,7 @@ const FieldTable<GemmSpec>& gemm_fields() {
        .in_key = InKey::kAlways,
        .check = [](GemmSpec& spec) { check_weight_format(spec.weights); }},
       {.place = GS_GEMM_FIELD(activations),
-       .meaning = "by default as the weights, or bf16 for 4-bit weights",
+       .meaning = "by default as 16-bit and fp8 weights, and bf16 for the others",
        .in_key = InKey::kAlways,
        .set_default = [](GemmSpec& spec) { spec.activations = default_product(spec.weights)->activations; },
        .check = [](GemmSpec& spec) { check_product(spec.weights, spec.activations); }},
@@ -106,15 +118,27 @@ const FieldTable<GemmSpec>& gemm_fields() {
            [](GemmSpec& spec) { spec.layout = is_packed_by_default(spec) ? Layout::kPacked : Layout::kPlain; },
        .check = check_layout},
       {.place = GS_GEMM_FIELD(group_size),
-       .meaning = "of int4 weights: 32, a multiple of 64 (default 128), or -1 for whole rows",
+       .meaning = "of int4 or int8 weights: 32, a multiple of 64 (int4's default is 128), or -1 for whole rows",
        .in_key = InKey::kAlways,
        .scope = kWeightsWithGroups,
        .set_default = [](GemmSpec& spec) { spec.group_size = has_groups(spec.weights) ? kDefaultGroupSize : 0; },
        .check = check_group_size},
-      {.place = GS_GEMM_FIELD(zero_points), .meaning = "int4 weights have zero points", .scope = kWeightsWithGroups},
+      {.place = GS_GEMM_FIELD(zero_points), .meaning = "int4 weights have zero points", .scope = kInt4Weights},
+      {.place = GS_GEMM_FIELD(scale_format),
+       .meaning = "of int4 weights' scales: fp16, or bf16, the default unless the activations are fp16",
+       .scope = kInt4Weights,
+       .set_default =
+           [](GemmSpec& spec) {
+             spec.scale_format = spec.activations == Format::kFp16 ? Format::kFp16 : Format::kBf16;
+           },
+       .check = check_scale_format},
+      {.place = GS_GEMM_FIELD(act_order),
+       .meaning = "the weights' columns are sorted by group, and those of x are put in their order",
+       .scope = {[](const GemmSpec& spec) { return has_groups(spec.weights) && is_16_bit(spec.activations); },
+                 "weights with groups and 16-bit activations"}},
       {.place = GS_GEMM_FIELD(weight_scale_layout),
-       .meaning = "of FP4 weights: linear (default), 8x4 or 128x4",
-       .scope = {[](const GemmSpec& spec) { return has_scale_layouts(spec.weights); }, "FP4 weights"}},
+       .meaning = "of FP4 and mxfp8 weights: linear (default), 8x4 or 128x4",
+       .scope = {[](const GemmSpec& spec) { return has_scale_layouts(spec.weights); }, "FP4 and mxfp8 weights"}},
       {.place = GS_GEMM_FIELD(x_scale_layout),
        .meaning = "of nvfp4 activations: linear (default), 8x4 or 128x4",
        .scope = {[](const GemmSpec& spec) { return has_scale_layouts(spec.activations); }, "nvfp4 activations"}},

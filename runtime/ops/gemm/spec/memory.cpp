@@ -63,6 +63,7 @@ void check_operands_apart(OverlapCheck& check, const GemmSpec& spec, const GemmO
               region_of(epilogue.channel_scales, batch, spec.n));
   check.input(has_epilogue_scales(spec.activations) ? "x_scales" : "token_scales",
               region_of(epilogue.token_scales, sizes.x_parts, sizes.x_rows));
+  check.input("input_order", Region::array(operands.input_order, batch * spec.k));
   check.input("alpha", region_of(epilogue.alpha, batch, 1));
   check.input("beta", Region::array(epilogue.beta));
   check.input("out_scale", Region::array(epilogue.out_scale, sizes.out_scales));

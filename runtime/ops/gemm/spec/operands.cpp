@@ -100,7 +100,7 @@ Factors side_factors(Format format, NamedScales own, NamedScales optional, int64
   const Scaling scaling = traits_of(format).scaling;
   const NamedScales& used = has_epilogue_scales(format) ? own : optional;
   check_unused(optional.name, has_epilogue_scales(format) && optional.values != nullptr,
-               "fp8 and fp8_row have scales of their own; multiply it into those of fp8_row");
+               "fp8, fp8_row and int8 have scales of their own; multiply it into those by row");
   (scaling == Scaling::kRow ? check_pointer : check_optional_pointer)(used.name, used.values, sizeof(float));
   const auto* values = static_cast<const float*>(used.values);
   return scaling == Scaling::kTensor || values == nullptr ? Factors{values, 0, 0} : Factors{values, count, 1};
@@ -166,6 +166,7 @@ Matrix plain_weights(const GemmSpec& spec, const Matrix& given, const MatrixName
   weights.scale_layout = spec.weight_scale_layout;
   weights.group_size = block_length(spec);
   weights.has_zero_points = spec.zero_points ? 1 : 0;
+  weights.has_fp16_scales = spec.has_fp16_scales() ? 1 : 0;
   resolve_values(spec, spec.n, spec.weights, names, weights);
   if (spec.zero_points) check_read_along_k(spec, names.zeros, weights.zeros, 1);
   if (has_block_scales(spec.weights)) resolve_block_scales(spec, weight_scale_shape(spec), names, weights);
@@ -180,7 +181,14 @@ Matrix packed_weights(const GemmSpec& spec, const void* data) {
   weights.format = spec.weights;
   weights.layout = Layout::kPacked;
   weights.has_zero_points = spec.zero_points ? 1 : 0;
+  weights.has_fp16_scales = spec.has_fp16_scales() ? 1 : 0;
   return weights;
+}
+
+const int32_t* checked_input_order(const GemmSpec& spec, const char* name, const int32_t* order) {
+  check_unused(name, order != nullptr && !spec.act_order, "the problem was prepared without act_order");
+  if (spec.act_order) check_read_along_k(spec, name, order, sizeof(int32_t));
+  return order;
 }
 
 Epilogue bare_epilogue(const GemmSpec& spec) {
@@ -207,7 +215,8 @@ GemmOperands gemm_operands(const GemmSpec& spec, const gemmsmith_gemm_args& args
           .weights = resolved_weights(spec, args),
           .epilogue = resolved_epilogue(spec, args),
           .out_scales = static_cast<uint8_t*>(args.out_scales),
-          .out_scale_layout = spec.out_scale_layout};
+          .out_scale_layout = spec.out_scale_layout,
+          .input_order = checked_input_order(spec, "input_order", args.input_order)};
 }
 
 }  // namespace gs

@@ -30,11 +30,13 @@ Matrix plain_weights(const GemmSpec& spec, const Matrix& given, const MatrixName
 
 Matrix packed_weights(const GemmSpec& spec, const void* data);
 
+const int32_t* checked_input_order(const GemmSpec& spec, const char* name, const int32_t* order);
+
 // What the problem itself says of the epilogue: no pointers and no strides.
 Epilogue bare_epilogue(const GemmSpec& spec);
 
 inline PackedLayout packed_layout_of(const GemmSpec& spec) {
-  return {PackedFormat::of(spec.weights, spec.activations, spec.group_size, spec.zero_points),
+  return {PackedFormat::of(spec.weights, spec.activations, spec.group_size, spec.zero_points, spec.has_fp16_scales()),
           RowOrder::of(spec.n, spec.nonlinearity, spec.gate_order), spec.k};
 }
 

@@ -29,7 +29,8 @@ inline bool is_vector_aligned(const Matrix& matrix, int64_t parts) {
 }
 
 inline bool has_ragged_rows(const GemmSpec& spec) {
-  return bytes_of_values(spec.k % kVectorBytes, spec.activations) % kVectorBytes != 0;
+  const Format narrowest = spec.main_loop() == MainLoop::kWidened ? spec.weights : spec.activations;
+  return bytes_of_values(spec.k % kVectorBytes, narrowest) % kVectorBytes != 0;
 }
 
 inline bool has_plain_codes(const GemmSpec& spec) { return is_four_bit(spec.weights) && spec.layout == Layout::kPlain; }
@@ -37,7 +38,7 @@ inline bool has_plain_codes(const GemmSpec& spec) { return is_four_bit(spec.weig
 // Tiles pair gate and up rows in groups of this many channels. With block scales of their own, a group shares two.
 constexpr int64_t kLeastGateGroup = 8;
 inline int64_t gate_group(const GemmSpec& spec) {
-  return has_block_scales(spec.weights) && spec.gate_order != GateOrder::kInterleaved ? 32 : kLeastGateGroup;
+  return spec.activations == Format::kFp8Block && spec.gate_order != GateOrder::kInterleaved ? 32 : kLeastGateGroup;
 }
 
 inline bool has_ragged_gates(const GemmSpec& spec) {

@@ -21,7 +21,8 @@ void RowCopies::add(const RowArray<const uint8_t>& from, const RowArray<uint8_t>
                                     .rows = Divisor::of(shape.rows),
                                     .row_chunks = Divisor::of(row_chunks.value()),
                                     .chunks = static_cast<int32_t>(chunks.value()),
-                                    .first_run = job_.runs};
+                                    .first_run = job_.runs,
+                                    .interleaves = shape.interleaves ? 1 : 0};
   job_.runs += static_cast<int32_t>(ceil_div(chunks.value(), RealignJob::kRunChunks));
   moved_bytes_ += 2.0 * kVectorBytes * static_cast<double>(chunks.value());
 }

@@ -12,6 +12,7 @@ struct CopyShape {
   int64_t rows = 0;
   int64_t row_bytes = 0;
   int64_t padded_row_bytes = 0;
+  bool interleaves = false;
 };
 
 // The copies of one launch.

@@ -36,6 +36,8 @@ GemmSpec staged_spec(const GemmSpec& spec) {
   GemmSpec inner = spec;
   // Packed weights have these zeros already.
   if (has_ragged_rows(spec)) inner.k = in_whole_lines(spec.k, spec.activations);
+  // More would reach a group that has no scale.
+  if (spec.main_loop() == MainLoop::kWidened) inner.k = round_up(spec.k, kVectorBytes).value();
   if (has_plain_codes(spec)) {
     inner.weight_scale_layout = ScaleLayout::kLinear;
     if (spec.weights == Format::kMxfp4) {
@@ -64,6 +66,7 @@ bool Staging::is_possible() const { return find_product(inner_.weights, inner_.a
 
 std::string Staging::suffix() const {
   if (repacks()) return "_repacked";
+  if (interleaves()) return "_interleaved";
   return copies_x() ? "_padded" : "";
 }
 
@@ -90,7 +93,8 @@ void Staging::stage_x(StagedCall& call, RowCopies& copies, Steps& steps) const {
   const CopyShape shape = {.parts = call.x_parts,
                            .rows = call.x_rows,
                            .row_bytes = bytes_of_values(spec_.k, format),
-                           .padded_row_bytes = bytes_of_values(inner_.k, format)};
+                           .padded_row_bytes = bytes_of_values(inner_.k, format),
+                           .interleaves = interleaves()};
   Matrix& x = call.operands.x;
   const RowArray<const uint8_t> from = rows_of(x);
   copies.add(from, move_to_workspace(x, format, shape, call.workspace, steps), shape);
@@ -149,10 +153,10 @@ Verdict Staging::repack(StagedCall& call, Steps& steps) const {
 int64_t spare_bytes_for_x(const GemmSpec& spec, Size rows) {
   // Past this the unaligned kernel takes the call, where it can.
   constexpr int64_t kMostSpareBytes = int64_t{32} << 20;
-  if (has_ragged_rows(spec) || widens_activations(spec.product())) return 0;
+  if (has_ragged_rows(spec) || widens_activations(spec.product()) || spec.act_order) return 0;
   const Size bytes = rows * round_up(bytes_of_values(spec.k, spec.activations), kCacheLineBytes);
   const Size with_alignment = round_up(bytes, Plan::kWorkspaceAlignment);
-  const bool has_no_other_way = spec.batch_invariant || (spec.layout == Layout::kPacked && !is_four_bit(spec.weights));
+  const bool has_no_other_way = spec.batch_invariant || spec.is_lossless() || spec.needs_tile_kernel();
   return has_no_other_way ? with_alignment.value() : std::min(with_alignment.value(), kMostSpareBytes);
 }
 

@@ -29,14 +29,14 @@ class Staging {
   // The product that runs on the copies.
   const GemmSpec& inner_spec() const { return inner_; }
 
-  // "_padded" or "_repacked"; none for a product that copies only what a call has misaligned.
+  // "_padded", "_repacked" or "_interleaved"; none for a product that copies only what a call has misaligned.
   std::string suffix() const;
 
   // What every call launches, and what only a misaligned one does, if that is another kernel.
   std::vector<const Kernel*> kernels() const;
   const Kernel* standby() const { return realign_; }
 
-  bool copies_x() const { return inner_.k != spec_.k; }
+  bool copies_x() const { return inner_.k != spec_.k || interleaves(); }
   bool copies_weights() const { return repacks() || (copies_x() && spec_.layout == Layout::kPlain); }
   bool copies_inputs() const { return copies_x() || copies_weights(); }
 
@@ -45,6 +45,7 @@ class Staging {
 
  private:
   bool repacks() const;
+  bool interleaves() const { return spec_.interleaves_x() && !spec_.x_is_interleaved; }
   void stage_x(StagedCall& call, RowCopies& copies, Steps& steps) const;
   void stage_weights(StagedCall& call, RowCopies& copies, Steps& steps) const;
   Verdict repack(StagedCall& call, Steps& steps) const;

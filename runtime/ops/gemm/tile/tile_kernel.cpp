@@ -12,11 +12,24 @@ PackedWeights packed_weights_of(const TileKernel& tile, const Matrix& weights) {
           .row_factors_offset = tile.packed.row_factors_offset(),
           .format = tile.packed.format,
           .block_bytes = tile.packed.format.block_bytes(),
-          .row_tiles = static_cast<int32_t>(tile.packed.row_tiles())};
+          .row_tiles = static_cast<int32_t>(tile.packed.row_tiles()),
+          .k_blocks = static_cast<int32_t>(tile.packed.k_blocks())};
 }
 
 BlockScales block_scales_of(const Matrix& matrix) {
   return {static_cast<const float*>(matrix.scales), matrix.scale_stride, matrix.scale_batch_stride};
+}
+
+ScaleColumns scale_columns_of(const TileShape& shape, const GemmOperands& operands) {
+  const int64_t length = operands.weights.group_size;
+  return {Divisor::of(length / shape.scaled_k), static_cast<int32_t>(ceil_div(operands.k, length) - 1),
+          operands.weights.scale_layout};
+}
+
+// Whether a group may end within the usual length of a scaled sum. One that is a whole row does not.
+bool has_short_groups(const GemmSpec& spec) {
+  const int usual = scaled_k_of(spec.product(), false);
+  return usual > 0 && spec.group_size > 0 && spec.group_size % usual != 0;
 }
 
 void describe_epilogue(const TileKernel& tile, const GemmOperands& operands, int64_t batches, TileArgs& args) {
@@ -36,11 +49,6 @@ void describe_epilogue(const TileKernel& tile, const GemmOperands& operands, int
 }
 
 }  // namespace
-
-PackedLayout weight_layout_of(const GemmSpec& spec) {
-  return {PackedFormat::of(spec.weights, spec.activations, spec.group_size, spec.zero_points),
-          RowOrder::of(spec.n, spec.nonlinearity, spec.gate_order), spec.k};
-}
 
 int resident_blocks_of(const Kernel& kernel, int threads, int64_t shared_bytes, const DeviceDescription& device) {
   const int64_t by_memory = device.shared_bytes_per_sm / (shared_bytes + 1024);
@@ -70,12 +78,18 @@ Launch TileKernel::launch(Size clusters) const {
 
 bool takes_formats(const TileShape& shape, const GemmSpec& spec) {
   return shape.weights == kernel_format(spec.weights) && shape.activations == kernel_format(spec.activations) &&
-         shape.decodes() == (spec.layout == Layout::kPacked);
+         shape.decodes() == (spec.layout == Layout::kPacked) &&
+         shape.scaled_k == scaled_k_of(spec.product(), has_short_groups(spec)) &&
+         (shape.scaled_k > 0 || shape.has_fp16_scales == spec.has_fp16_scales());
 }
 
 Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const TileWork& work) {
   if (spec.batch_invariant && (tile.split_k > 1 || tile.shape.k_slices > 1 || work.is_stream_k)) {
     return Verdict::refuse("it splits K, which a batch-invariant product may not");
+  }
+  constexpr int64_t kMostInt8K = (int64_t{1} << 17) - 1;
+  if (spec.activations == Format::kInt8 && spec.k > kMostInt8K) {
+    return Verdict::refuse("a K of {} could overflow its 32-bit sums, which hold {} terms", spec.k, kMostInt8K);
   }
   const int tile_tokens = tile.shape.tokens();
   if (const int most = work.most_narrow_tiles * tile_tokens; tile_tokens < 64 && work.tokens > most) {
@@ -125,6 +139,7 @@ void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const 
   if (tile.shape.decodes()) args.packed = packed_weights_of(tile, operands.weights);
   args.token_block_scales = block_scales_of(operands.x);
   args.weight_block_scales = block_scales_of(operands.weights);
+  if (tile.shape.widens() && tile.shape.scaled_k > 0) args.scale_columns = scale_columns_of(tile.shape, operands);
   describe_epilogue(tile, operands, call.token_batches, args);
 }
 

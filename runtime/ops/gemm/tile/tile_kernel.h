@@ -4,7 +4,7 @@
 
 #include "kernels/args/tensor_core_args.h"
 #include "runtime/hardware/device_description.h"
-#include "runtime/ops/gemm/spec/spec.h"
+#include "runtime/ops/gemm/spec/operands.h"
 #include "runtime/plan/plan.h"
 #include "runtime/plan/verdict.h"
 #include "runtime/registry/families/tensor_core.h"
@@ -40,7 +40,6 @@ struct TileKernel {
   Size split_k_bytes(Size tiles) const;
 };
 
-PackedLayout weight_layout_of(const GemmSpec& spec);
 int resident_blocks_of(const Kernel& kernel, int threads, int64_t shared_bytes, const DeviceDescription& device);
 
 bool takes_formats(const TileShape& shape, const GemmSpec& spec);

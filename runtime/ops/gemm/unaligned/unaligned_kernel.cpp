@@ -23,7 +23,7 @@ class UnalignedTactic final : public Tactic {
 
 bool unaligned_kernel_takes(const Kernel& kernel, const GemmSpec& spec) {
   const auto name_of = [](Format format) { return traits_of(is_fp8(format) ? Format::kFp8 : format).name; };
-  return kernel.knobs.text("weights") == name_of(spec.weights) &&
+  return !spec.needs_tile_kernel() && kernel.knobs.text("weights") == name_of(spec.weights) &&
          kernel.knobs.text("activations") == name_of(spec.activations) &&
          (spec.layout == Layout::kPlain || is_four_bit(spec.weights));
 }

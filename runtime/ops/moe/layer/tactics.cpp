@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/ops/gemm/staging/extents.h"
+#include "runtime/ops/gemm/staging/reordering.h"
 #include "runtime/ops/moe/layer/tactics.h"
 #include "runtime/ops/moe/layer/wiring.h"
 #include "runtime/ops/quantize/step.h"
@@ -23,6 +24,7 @@ struct StepKernels {
   const Kernel* quantize;
   const Kernel* copy;
   const Kernel* finalize;
+  Reordering reordering;
 };
 
 struct ProductPair {
@@ -45,6 +47,7 @@ Tactic::Identity layer_identity(const ProductPair& pair, const StepKernels& kern
   if (first.backend == Backend::kHost) return identity;
   identity.kernels = {first.kernel, second.kernel, kernels.route, kernels.sort, kernels.finalize};
   if (spec.quantizes()) identity.kernels.push_back(kernels.quantize);
+  if (spec.reorders()) identity.kernels.push_back(kernels.reordering.kernel());
   if (pair.path.copies) identity.kernels.push_back(kernels.copy);
   for (const ProductStep::Identity* product : {&first, &second}) {
     identity.kernels.insert(identity.kernels.end(), product->step_kernels.begin(), product->step_kernels.end());
@@ -113,12 +116,16 @@ class LayerTactic final : public Tactic {
       steps.launch(copy_rows_launch(kernels_.copy, slots, device_),
                    moves((spec_.quantizes() ? 1 : 2) * (rows + tokens), spec_.hidden()), [&] { return args->copy; });
     }
+    if (spec_.reorders())
+      kernels_.reordering.list_step(args ? args->reorder_x : reordered_input_shape(spec_.first.dense, slots), steps);
     if (const Verdict verdict = first_->list_steps(first_call(call, args), steps); !verdict) return verdict;
     if (spec_.quantizes()) {
       steps.launch_or_compute(device_, quantizing(spec_.second, slots), moves(3 * rows, spec_.intermediate()), [&] {
         return QuantizeArgs{args->quantize_h, nullptr, 0, 0};
       });
     }
+    if (spec_.reorders())
+      kernels_.reordering.list_step(args ? args->reorder_h : reordered_input_shape(spec_.second.dense, slots), steps);
     if (const Verdict verdict = second_->list_steps(second_call(call, args), steps); !verdict) return verdict;
     if (path_.finalizes()) {
       steps.launch_or_compute(device_, finalize_launch(kernels_.finalize, call.m, spec_.hidden(), device_),
@@ -141,7 +148,7 @@ class LayerTactic final : public Tactic {
             .schedule = {args->sort.map, args->finalize.slots},
             .work_counter = args->sort.work_counters,
             .leads = true,
-            .follows = spec_.quantizes() || path_.copies};
+            .follows = spec_.quantizes() || spec_.reorders() || path_.copies};
   }
 
   ProductCall second_call(const Call& call, const std::optional<LayerArgs>& args) const {
@@ -169,8 +176,8 @@ class LayerTactic final : public Tactic {
 
 Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
   const Catalog& catalog = target.catalog;
-  const StepKernels kernels = {catalog.find("moe_route"), catalog.find("moe_sort"), catalog.find("quantize"),
-                               catalog.find("moe_copy"), catalog.find("moe_finalize")};
+  const StepKernels kernels = {catalog.find("moe_route"), catalog.find("moe_sort"),     catalog.find("quantize"),
+                               catalog.find("moe_copy"),  catalog.find("moe_finalize"), Reordering(target)};
   Tactics tactics;
   const auto add_pairs = [&](const ProductSteps& firsts, const ProductSteps& seconds, LayerPath path) {
     for (const auto& first : firsts) {
@@ -184,17 +191,23 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
       }
     }
   };
-  const ProductSteps unsorted = tensor_core_products(spec.first, RowTiles::kSlots, target);
+  // Quantising can write its columns in any order.
+  const bool interleaves = spec.first.dense.interleaves_x();
+  const auto products = [&](GroupedSpec product, RowTiles tiles) {
+    product.dense.x_is_interleaved = interleaves;
+    return tensor_core_products(product, tiles, target);
+  };
+  const ProductSteps unsorted = products(spec.first, RowTiles::kSlots);
   for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
-    add_pairs(unsorted, tensor_core_products(spec.second, tiles, target), {tiles});
+    add_pairs(unsorted, products(spec.second, tiles), {.tiles = tiles, .interleaves = interleaves});
   }
-  const ProductSteps seconds = tensor_core_products(spec.second, RowTiles::kSorted, target);
-  add_pairs(tensor_core_products(spec.first, RowTiles::kSorted, target), seconds, {});
-  if (kernels.copy != nullptr && spec.first.dense.n >= kLeastRowsForCopy && !spec.weight_on_input &&
-      !has_ragged_rows(spec.first.dense)) {
+  const ProductSteps seconds = products(spec.second, RowTiles::kSorted);
+  add_pairs(products(spec.first, RowTiles::kSorted), seconds, {.interleaves = interleaves});
+  if (kernels.copy != nullptr && spec.first.gather && spec.first.dense.n >= kLeastRowsForCopy &&
+      !spec.weight_on_input && !has_ragged_rows(spec.first.dense)) {
     GroupedSpec in_order = spec.first;
     in_order.gather = false;
-    add_pairs(tensor_core_products(in_order, RowTiles::kSorted, target), seconds, {.copies = true});
+    add_pairs(products(in_order, RowTiles::kSorted), seconds, {.copies = true, .interleaves = interleaves});
   }
   if (!is_awkward(spec.first.dense) || !is_awkward(spec.second.dense)) {
     add_pairs(standby_products(spec.first, target), standby_products(spec.second, target), {});

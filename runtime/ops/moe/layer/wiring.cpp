@@ -1,5 +1,9 @@
 #include "runtime/ops/moe/layer/wiring.h"
 
+#include <utility>
+
+#include "runtime/ops/gemm/staging/reordering.h"
+
 namespace gs {
 namespace {
 
@@ -24,7 +28,7 @@ struct QuantizedRows {
   float* scales;
 };
 
-// Gives a product its x: these rows, or for FP8 what the returned step makes of them.
+// Gives a product its x: these rows, or for 8 bits what the returned step makes of them.
 QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const QuantizedRows& quantized,
                       GemmOperands& dense) {
   dense.x.layout = Layout::kPlain;
@@ -47,7 +51,7 @@ QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const Quantiz
     dense.x.scale_stride = step.scale_stride = input.rows;
     dense.x.group_size = 128;
   } else {
-    dense.x.format = Format::kFp8;
+    dense.x.format = kernel_format(spec.activations);
     dense.epilogue.token_scales = {quantized.scales, 0, 1};
   }
   return step;
@@ -74,6 +78,11 @@ class LayerWiring {
     wire_first(args);
     if (path_.copies) wire_copy(args);
     wire_second(args);
+    args.quantize_x.interleaves = args.quantize_h.interleaves = path_.interleaves ? 1 : 0;
+    if (spec_.reorders()) {
+      args.reorder_x = reorder(spec_.first.dense, args.sort, top_k_, offsets_.x_codes, args.first);
+      args.reorder_h = reorder(spec_.second.dense, args.sort, 0, offsets_.h_codes, args.second);
+    }
     wire_finalize(args);
     return args;
   }
@@ -140,7 +149,7 @@ class LayerWiring {
     first.x_rows = {nullptr, 1, rows_};
     x.data = args.copy.rows;
     x.row_stride = stride;
-    if (x.format == Format::kFp8) first.dense.epilogue.token_scales.values = args.copy.row_scales;
+    if (has_epilogue_scales(x.format)) first.dense.epilogue.token_scales.values = args.copy.row_scales;
     if (x.format != Format::kFp8Block) return;
     x.scales = args.copy.row_scales;
     x.scale_stride = rows_;
@@ -157,6 +166,22 @@ class LayerWiring {
     second.dense.epilogue.out = is_last ? given_.out : at<void>(offsets_.y);
     second.dense.epilogue.out_stride = is_last ? given_.out_stride : padded_width(spec_.hidden());
     if (!is_last) second.dense.epilogue.out_format = expert_row_format(spec_.activations());
+  }
+
+  // Gives the product a row for each slot, with the columns in the order of that slot's expert.
+  ReorderJob reorder(const GemmSpec& spec, const SortArgs& sort, int32_t slots_per_x_row, Size offset,
+                     GroupedProduct& product) const {
+    ReorderJob job = reordered_input_shape(spec, rows_);
+    Matrix& x = product.dense.x;
+    job.out = at<uint16_t>(offset);
+    job.x = static_cast<const uint16_t*>(std::exchange(x.data, job.out));
+    job.x_stride = std::exchange(x.row_stride, job.out_stride);
+    job.orders = product.dense.input_order;
+    job.slots = slots_;
+    job.row_of_slot = sort.row_of_slot;
+    job.slots_per_x_row = slots_per_x_row;
+    product.x_rows = {nullptr, 1, rows_};
+    return job;
   }
 
   void wire_finalize(LayerArgs& args) const {
@@ -213,6 +238,10 @@ LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const Lay
     offsets.h_codes = steps.reserve(h_values);
     offsets.h_scales = steps.reserve(scale_bytes(spec.second.dense, rows));
   }
+  if (spec.reorders()) {
+    offsets.x_codes = steps.reserve(Size(rows) * Reordering::stride_for(spec.hidden()) * sizeof(uint16_t));
+    offsets.h_codes = steps.reserve(Size(rows) * Reordering::stride_for(spec.intermediate()) * sizeof(uint16_t));
+  }
   offsets.h = steps.reserve(h_values * sizeof(uint16_t));
   if (path.finalizes()) offsets.y = steps.reserve(Size(rows) * padded_width(spec.hidden()) * spec.expert_value_bytes());
   return offsets;
@@ -228,6 +257,15 @@ QuantizeOperands quantized_input_shape(const GemmSpec& product, int64_t rows) {
   shape.m = rows;
   shape.k = product.k;
   shape.output = product.activations;
+  return shape;
+}
+
+ReorderJob reordered_input_shape(const GemmSpec& product, int64_t rows) {
+  ReorderJob shape = {};
+  shape.out_stride = Reordering::stride_for(product.k);
+  shape.k = product.k;
+  shape.rows = rows;
+  shape.parts = 1;
   return shape;
 }
 

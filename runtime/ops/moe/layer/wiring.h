@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/args/quantize.h"
+#include "kernels/staging/reorder_job.h"
 #include "runtime/ops/moe/grouped/product_step.h"
 #include "runtime/ops/moe/spec/operands.h"
 
@@ -11,6 +12,7 @@ namespace gs {
 struct LayerPath {
   RowTiles tiles = RowTiles::kSorted;  // of the second product
   bool copies = false;                 // x is copied in sorted order, so that the first product need not gather
+  bool interleaves = false;            // the quantised x and h, as the products ask
   int first_tile_rows = 0;
   int second_tile_rows = 0;
 
@@ -28,7 +30,7 @@ struct LayerWorkspace {
   Size bands;
   Size second_bands;
   Size work_counters;
-  Size x_codes;
+  Size x_codes;  // or act-order's copy, as with h
   Size x_scales;
   Size h;
   Size h_codes;
@@ -43,9 +45,11 @@ struct LayerArgs {
   RouteArgs route;
   SortArgs sort;
   QuantizeOperands quantize_x;
+  ReorderJob reorder_x;
   CopyRowsArgs copy;
   GroupedProduct first;
   QuantizeOperands quantize_h;
+  ReorderJob reorder_h;
   GroupedProduct second;
   FinalizeArgs finalize;
 };
@@ -54,5 +58,8 @@ LayerArgs lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorksp
 
 // The sizes and formats of quantising `rows` inputs of this product.
 QuantizeOperands quantized_input_shape(const GemmSpec& product, int64_t rows);
+
+// The same for act-order's copy.
+ReorderJob reordered_input_shape(const GemmSpec& product, int64_t rows);
 
 }  // namespace gs

@@ -120,6 +120,8 @@ class MoeFixture final : public Fixture {
     args.w1_bias = first.product.bias.data;
     args.w2_alpha = floats_of(second.product.alpha);
     args.w2_bias = second.product.bias.data;
+    args.w1_input_order = first.product.x.column_map;
+    args.w2_input_order = second.product.x.column_map;
     args.first_expert = spec_.traffic().first_expert();
     args.status = status_.word();
     for (size_t copy = 0; copy < first.copies.size(); ++copy) {

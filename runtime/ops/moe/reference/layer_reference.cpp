@@ -92,12 +92,13 @@ class ReferenceRun {
   verify::Requantization requantize(const GemmSpec& product, const verify::Array& values,
                                     const verify::Expected* ranges) {
     constexpr int64_t kRun = 8;
-    const int64_t fp8_group = product.activations == Format::kFp8Block ? 128 : values.columns;
+    const int64_t scaled_group = product.activations == Format::kFp8Block ? 128 : values.columns;
     const verify::Requantization job = {
         .values = values,
         .ranges = ranges,
-        .group = spec_.quantizes() ? fp8_group : kRun,
-        .to_fp8 = spec_.quantizes(),
+        .group = spec_.quantizes() ? scaled_group : kRun,
+        .is_quantized = spec_.quantizes(),
+        .code = verify::number_of(product.activations),
         .follows_rounding = is_exact() || ranges == nullptr,
         .centres = take<float>(values.rows * values.columns),
         .spreads = ranges != nullptr ? take<float>(values.rows * values.columns) : nullptr};

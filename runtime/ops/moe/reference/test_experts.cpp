@@ -50,7 +50,7 @@ TestExperts make_test_experts(verify::Verifier& verifier, const GroupedSpec& spe
                                       .scale_layout = dense.weight_scale_layout,
                                       .group_size = dense.group_size,
                                       .zero_points = dense.zero_points,
-                                      .scale_format = dense.activations});
+                                      .scale_format = dense.scale_format});
   verify::Product product = {.batch = dense.batch,
                              .n = spec.valid_n,
                              .k = dense.k,
@@ -58,6 +58,8 @@ TestExperts make_test_experts(verify::Verifier& verifier, const GroupedSpec& spe
                              .activation = {dense.nonlinearity, dense.gate_alpha, dense.gate_beta, dense.limit},
                              .gate_order = dense.gate_order,
                              .rows_between_halves = (dense.n - spec.valid_n) / 2};
+  if (dense.act_order)
+    product.x.column_map = verify::make_column_orders(verifier, dense.batch, dense.k, fixture.seed + dense.n);
   const double scale = weights.global_scale * request.x_scale;
   const bool is_exact = fixture.kind == FixtureKind::kExact;
   if (is_exact || scale != 1) product.alpha = make_expert_factors(verifier, fixture.kind, dense.batch, scale);

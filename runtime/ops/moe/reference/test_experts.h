@@ -36,14 +36,6 @@ verify::Array make_expert_factors(verify::Verifier& verifier, FixtureKind kind, 
 // Makes a reference product a grouped one, with these rows for each expert.
 void set_expert_rows(verify::Verifier& verifier, std::span<const int32_t> counts, verify::Product& product);
 
-template <class Value>
-Value* uploaded(verify::Verifier& verifier, const std::vector<Value>& values) {
-  const auto bytes = static_cast<int64_t>(values.size() * sizeof(Value));
-  std::byte* to = verifier.take(bytes);
-  if (bytes > 0) verifier.device().upload(to, values.data(), bytes, verifier.stream());
-  return reinterpret_cast<Value*>(to);
-}
-
 inline const float* floats_of(const verify::Array& array) { return static_cast<const float*>(array.data); }
 
 // A status word that a call should leave at `expected`.

@@ -11,7 +11,9 @@ namespace gs {
 namespace {
 
 // Of the dense product's fields.
-bool is_for_grouped(std::string_view name) { return name != "op" && name != "batch" && name != "out_scale_layout"; }
+bool is_for_grouped(std::string_view name) {
+  return name != "op" && name != "batch" && name != "out_scale_layout" && name != "act_order";
+}
 
 void check_valid_n(GroupedSpec& spec) {
   if (spec.valid_n > spec.dense.n) bad_input("\"valid_n\" is {}, but \"n\" is only {}", spec.valid_n, spec.dense.n);
@@ -94,6 +96,7 @@ GroupedSpec grouped_spec_of(const Fields& fields) {
          "a grouped product has no {} output; the nearest supported is bf16 and then the quantize operation",
          word_of(spec.dense.output));
   }
+  if (spec.dense.act_order) fail(ErrorKind::kUnsupported, "a grouped product has no \"act_order\"; an MoE layer has");
   grouped_options().read(fields, spec);
   return spec;
 }

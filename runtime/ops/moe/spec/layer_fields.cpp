@@ -26,7 +26,7 @@ constexpr std::array kSharedFields = {
     GS_SHARED_FIELD(bias),       GS_SHARED_FIELD(bias_format),     GS_SHARED_FIELD(nonlinearity),
     GS_SHARED_FIELD(gate_order), GS_SHARED_FIELD(gate_alpha),      GS_SHARED_FIELD(gate_beta),
     GS_SHARED_FIELD(limit),      GS_SHARED_FIELD(batch_invariant), GS_SHARED_FIELD(constant_weights),
-    GS_SHARED_FIELD(layout)};
+    GS_SHARED_FIELD(layout),     GS_SHARED_FIELD(scale_format),    GS_SHARED_FIELD(act_order)};
 
 bool is_shared_field(std::string_view name) { return std::ranges::count(kSharedFields, name, &CMember::name) != 0; }
 
@@ -45,8 +45,44 @@ void check_total_experts(MoeSpec& spec) {
 void check_layer_activations(MoeSpec& spec) {
   if (is_16_bit(spec.activations())) return;
   fail(ErrorKind::kUnsupported,
-       "a layer takes no {} activations; the nearest supported are bf16 and fp16, which it quantises for FP8 weights",
+       "a layer takes no {} activations; the nearest supported are bf16 and fp16, which \"rounding\" can quantise",
        word_of(spec.activations()));
+}
+
+// Never with one scale for all tokens: that would take another pass, and tie each token's result to the others.
+bool is_layer_rounding(Format format) {
+  return format == Format::kFp8Row || format == Format::kFp8Block || format == Format::kInt8;
+}
+
+Format default_rounding(const MoeSpec& spec) {
+  const Format usual = default_product(spec.weights())->activations;
+  if (is_unscaled(usual)) return spec.activations();
+  return usual == Format::kFp8 ? Format::kFp8Row : usual;
+}
+
+void check_rounding(MoeSpec& spec) {
+  const ProductTraits* product = find_product(spec.weights(), spec.rounding);
+  if (spec.rounding == spec.activations()) return;
+  if (is_layer_rounding(spec.rounding) && product != nullptr && rate_factor(*product) > 1) return;
+  fail(ErrorKind::kUnsupported,
+       "a layer with {} weights cannot round {} activations to {}; the nearest supported is {}",
+       word_of(spec.weights()), word_of(spec.activations()), word_of(spec.rounding), word_of(default_rounding(spec)));
+}
+
+// Such `activations` are short for BF16 with that rounding. It is also how a layer is written out, where it can be.
+Fields with_rounding_apart(Fields fields) {
+  const Format activations = word_field(fields, "activations", Format::kBf16);
+  if (!is_layer_rounding(activations) || fields.has("rounding")) return fields;
+  fields.set("rounding", word_of(activations));
+  fields.set("activations", word_of(Format::kBf16));
+  return fields;
+}
+
+void shorten_rounding(const MoeSpec& spec, Fields& fields) {
+  const bool is_default = spec.rounding == default_rounding(spec);
+  const bool is_short = !is_default && spec.quantizes() && spec.activations() == Format::kBf16;
+  if (is_short) fields.set("activations", word_of(spec.rounding));
+  if (is_short || is_default) fields.erase("rounding");
 }
 
 void check_expert_groups(MoeSpec& spec) {
@@ -89,11 +125,17 @@ const FieldTable<MoeSpec>& layer_sizes() {
        .in_key = InKey::kAlways,
        .check = [](MoeSpec& spec) { check_weight_format(spec.weights()); }},
       {.place = GS_LAYER_FIELD(activations, second.dense.output),
-       .meaning = "of x and out: bf16 or fp16",
+       .meaning = "of x and out: bf16 or fp16. A format that \"rounding\" takes means bf16, rounded to it",
        .in_key = InKey::kAlways,
        .set_default =
            [](MoeSpec& spec) { spec.second.dense.output = is_16_bit(spec.weights()) ? spec.weights() : Format::kBf16; },
        .check = check_layer_activations},
+      {.place = GS_LAYER_FIELD(rounding, rounding),
+       .meaning =
+           "of x and h for the products: fp8_row, fp8_block, int8, or the activations' own format for none, which "
+           "is the default for all but FP8 weights",
+       .set_default = [](MoeSpec& spec) { spec.rounding = default_rounding(spec); },
+       .check = check_rounding},
   };
   return table;
 }
@@ -149,14 +191,6 @@ const FieldTable<MoeSpec>& layer_options() {
 #undef GS_SHARED_FIELD
 #undef GS_LAYER_FIELD
 
-// What the products multiply the weights by. Where that is not x itself, the layer quantises x and h, and never with
-// one scale for all tokens: that would take another pass, and tie each token's result to the others.
-Format product_activations(Format weights, Format given) {
-  const ProductTraits& by_default = *default_product(weights);
-  if (is_unscaled(by_default.activations)) return given;
-  return by_default.activations == Format::kFp8 ? Format::kFp8Row : by_default.activations;
-}
-
 // `spec` has what the layer's own fields put there.
 void add_products(const Fields& fields, MoeSpec& spec) {
   const Traffic traffic = spec.traffic();
@@ -170,7 +204,9 @@ void add_products(const Fields& fields, MoeSpec& spec) {
 
   Fields dense = fields;
   dense.set("batch", traffic.experts);
-  dense.set("activations", word_of(product_activations(spec.weights(), spec.activations())));
+  dense.set("activations", word_of(spec.rounding));
+  if (spec.weights() == Format::kInt4 && !fields.has("scale_format"))
+    dense.set("scale_format", word_of(spec.activations()));
   dense.set("output", word_of(spec.activations()));
   const auto product = [&](int64_t n, int64_t k, bool gather) {
     dense.set("n", n);
@@ -179,6 +215,9 @@ void add_products(const Fields& fields, MoeSpec& spec) {
   };
   dense.set("nonlinearity", word_of(nonlinearity));
   spec.first = product((is_gated(nonlinearity) ? 2 : 1) * intermediate, hidden, true);
+  spec.first.gather = !spec.reorders();  // each expert then has a copy of its tokens
+  if (spec.reorders() && spec.weight_on_input)
+    fail(ErrorKind::kUnsupported, "a layer has no \"act_order\" with \"weight_on_input\"");
   // Quantising would turn an overflow of FP16 into a finite value.
   if (spec.quantizes()) spec.first.dense.output = Format::kBf16;
   for (const char* name : {"nonlinearity", "gate_order", "gate_alpha", "gate_beta", "limit"}) dense.erase(name);
@@ -220,7 +259,8 @@ Fields fields_of(const gemmsmith_moe_problem& problem) {
   return fields;
 }
 
-MoeSpec moe_spec_of(const Fields& fields) {
+MoeSpec moe_spec_of(const Fields& given) {
+  const Fields fields = with_rounding_apart(given);
   MoeSpec spec;
   layer_sizes().read(fields, spec);
   layer_options().read(fields, spec);
@@ -231,6 +271,7 @@ MoeSpec moe_spec_of(const Fields& fields) {
 Fields fields_of(const MoeSpec& spec) {
   Fields fields = {{"op", "moe"}};
   layer_sizes().write(spec, fields);
+  shorten_rounding(spec, fields);
   add_shared_fields(spec, fields_of(spec.first.dense), fields);
   layer_options().write(spec, fields);
   return fields;
@@ -239,6 +280,7 @@ Fields fields_of(const MoeSpec& spec) {
 Fields key_of(const MoeSpec& spec) {
   Fields key = {{"op", "moe"}};
   layer_sizes().write_key(spec, key);
+  shorten_rounding(spec, key);
   add_shared_fields(spec, key_of(spec.first.dense), key);
   if (spec.first.dense.nonlinearity == Nonlinearity::kSwiglu) key.erase("nonlinearity");  // a layer's default
   layer_options().write_key(spec, key);

@@ -114,6 +114,8 @@ MoeOperands moe_operands(const MoeSpec& spec, const gemmsmith_moe_args& args) {
       .second = resolved_product(spec.second.dense, {args.w2, args.w2_scales, args.w2_alpha, args.w2_bias},
                                  kSecondProductNames),
       .flags = args.status};
+  operands.first.dense.input_order = checked_input_order(spec.first.dense, "w1_input_order", args.w1_input_order);
+  operands.second.dense.input_order = checked_input_order(spec.second.dense, "w2_input_order", args.w2_input_order);
   operands.first.gate_scales = args.w1_gate_scales;
   return operands;
 }

@@ -50,6 +50,9 @@ void check_operands_apart(OverlapCheck& check, const MoeSpec& spec, int64_t m, c
               Region::of(route.logits, bits_of(spec.router.logit_format), traffic.total, {m, route.logit_stride}));
   check.input("router_bias", Region::array(route.bias, traffic.total));
   check.input("w1_gate_scales", Region::array(operands.first.gate_scales, traffic.experts));
+  check.input("w1_input_order", Region::array(operands.first.dense.input_order, traffic.experts * spec.hidden()));
+  check.input("w2_input_order",
+              Region::array(operands.second.dense.input_order, traffic.experts * spec.intermediate()));
   check_experts_apart(check, spec.first.dense, operands.first.dense, kFirstProductNames);
   check_experts_apart(check, spec.second.dense, operands.second.dense, kSecondProductNames);
 }

@@ -34,6 +34,7 @@ struct MoeSpec {
   GroupedSpec second;
   RouterSpec router;
   bool weight_on_input = false;
+  Format rounding = Format::kBf16;
 
   const Traffic& traffic() const { return first.traffic; }
   int64_t hidden() const { return first.dense.k; }
@@ -42,6 +43,7 @@ struct MoeSpec {
   Format weights() const { return first.dense.weights; }
   int expert_value_bytes() const { return bits_of(expert_row_format(activations())) / 8; }
   bool quantizes() const { return !is_unscaled(first.dense.activations); }
+  bool reorders() const { return first.dense.act_order; }
   bool routes() const { return router.method != Router::kGiven; }
 };
 

@@ -1,13 +1,14 @@
-// One stage on the 16-bit MMA: BF16 and FP16 weights as they are, and packed weights decoded in registers.
+// One stage straight into the accumulators: BF16, FP16 and INT8 weights as they are, and others that become 16-bit
+// numbers in registers.
 #pragma once
 
 #include "kernels/gemm/sm80/fragments.h"
-#include "kernels/gemm/tile/packed_words.h"
+#include "kernels/gemm/tile/byte_words.h"
 
 namespace gs {
 
 // A warp's weights of one chunk and one block of 64 rows.
-template <Format kWeights, bool kIsPacked>
+template <Format kWeights, bool kPassRegisters>
 class ChunkWeights {
  public:
   GS_DEVICE void fetch(const Sm80Args& /*args*/, const PackedFormat& /*format*/, const Consumer& /*consumer*/,
@@ -30,10 +31,14 @@ class ChunkWeights<kWeights, true> {
  public:
   GS_DEVICE void fetch(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer, int slot, int chunk,
                        int block) {
-    const int row_tile = consumer.row_group * Tile::kMBlocks + block;
-    const int index = row_tile * Tile::kChunks + consumer.slice * Tile::kSliceChunks + chunk;
-    const uint8_t* packed = shared_at<uint8_t>(weight_stage(args, slot) + index * format.block_bytes());
-    words_ = Words::load(format, packed, consumer.thread);
+    if constexpr (Tile::kWidens) {
+      words_ = Words(args, consumer, slot, chunk, block);
+    } else {
+      const int row_tile = consumer.row_group * Tile::kMBlocks + block;
+      const int index = row_tile * Tile::kChunks + consumer.slice * Tile::kSliceChunks + chunk;
+      const uint8_t* packed = shared_at<uint8_t>(weight_stage(args, slot) + index * format.block_bytes());
+      words_ = Words::load(format, packed, consumer.thread);
+    }
   }
 
   // For each step in turn.
@@ -44,20 +49,20 @@ class ChunkWeights<kWeights, true> {
   }
 
  private:
-  using Words = PackedWords<kWeights>;
+  using Words = WeightWords<kWeights>;
 
   Words words_;
   uint32_t decoded_[Words::kStepsTogether][4];
 };
 
 template <Format kWeights>
-GS_DEVICE void multiply_stage_16bit(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer,
-                                    const WorkItem& item, int slot, Accumulators& acc) {
+GS_DEVICE void multiply_stage_direct(const Sm80Args& args, const PackedFormat& format, const Consumer& consumer,
+                                     const WorkItem& item, int slot, Accumulators& acc) {
   const StageFragments stage(args, consumer, slot);
   const Spills spills = spills_of(args, item);
 #pragma unroll
   for (int chunk = 0; chunk < Tile::kSliceChunks; ++chunk) {
-    ChunkWeights<kWeights, Tile::kDecodes> blocks[Tile::kMBlocks];
+    ChunkWeights<kWeights, Tile::kWeightsPassRegisters> blocks[Tile::kMBlocks];
 #pragma unroll
     for (int block = 0; block < Tile::kMBlocks; ++block)
       blocks[block].fetch(args, format, consumer, slot, chunk, block);
