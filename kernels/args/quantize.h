@@ -10,6 +10,13 @@ constexpr int kQuantizeRun = 16;  // values that a thread converts at a time: on
 constexpr int kHeldRuns = 4;      // of a 16-bit row, that a thread can keep in registers
 constexpr int kRunsPerFp8Block = 128 / kQuantizeRun;
 
+// How FP8 rows are stored for a product with 4-bit weights.
+enum class CodeForm : int32_t {
+  kPlain,
+  kInterleaved,  // the columns are in the order that MXFP4 weights meet on the FP8 tensor cores
+  kWidened,      // as BF16
+};
+
 // gemmsmith/quantize.h says what these mean. Only a product's NVFP4 output has a batch, or a K that 16 does not divide.
 struct QuantizeOperands {
   int64_t batch;
@@ -26,7 +33,7 @@ struct QuantizeOperands {
   Format input;
   Format output;
   ScaleLayout scale_layout;
-  int32_t interleaves;  // FP8 by rows: the columns go in the order that MXFP4 weights meet on the FP8 tensor cores
+  CodeForm form;
 
   GS_PORTABLE constexpr bool has_row_scales() const { return output == Format::kFp8Row || output == Format::kInt8; }
   GS_PORTABLE constexpr int64_t runs() const { return (k + kQuantizeRun - 1) / kQuantizeRun; }
@@ -51,7 +58,8 @@ struct QuantizeArgs {
   int32_t trigger_after_wait = 0;  // so that the next kernel starts only when the one before has ended
 };
 
-// FP8 or NVFP4 activations as dense BF16, which holds each of them exactly. K is a multiple of 16.
+// FP8 or NVFP4 activations as BF16, which holds each of them exactly. K is a multiple of 8, and the output's rows are
+// padded to 16 values.
 struct WidenArgs {
   Matrix x;
   int64_t batch;

@@ -56,7 +56,7 @@ GS_DEVICE NormArgs with_known_formats(NormArgs args) {
   args.rows.input = Format::GS_INPUT;
   args.rows.output = Format::GS_OUTPUT;
   if (args.rows.output != Format::kNvfp4) args.rows.scale_layout = ScaleLayout::kLinear;
-  args.rows.interleaves = 0;
+  args.rows.form = CodeForm::kPlain;
   return args;
 }
 

@@ -18,24 +18,9 @@ GS_PORTABLE float inverse_rms(const NormArgs& args, float squares) {
 class NormRun : public QuantizeRun {
  public:
   GS_PORTABLE NormRun(const NormArgs& args, int64_t row, int64_t run, Reading reading)
-      : QuantizeRun(args.rows, 0, row, run) {
-    const Format format = args.rows.input;
-    const int64_t column = run * kQuantizeRun;
-    RunValues weights;
-    load_run(args.weight, format, column, count(), weights);
-    if (args.residual != nullptr) {
-      RunValues residual;
-      load_run(args.residual, format, row * args.residual_stride + column, count(), residual);
-      for (int i = 0; i < kQuantizeRun; ++i) values()[i] += residual[i];
-      if (reading == Reading::kLast) {
-        store_run(args.residual_out, format, row * args.residual_out_stride + column, count(), values());
-      }
-    }
-    for (int i = 0; i < kQuantizeRun; ++i) {
-      squares_ = fmaf(values()[i], values()[i], squares_);
-      values()[i] *= weights[i] + args.weight_offset;
-    }
-  }
+      : NormRun(
+            args, row, run, reading, RunPairs(args.weight, run * kQuantizeRun, count_of(args.rows, row, run)),
+            RunPairs(args.residual, row * args.residual_stride + run * kQuantizeRun, count_of(args.rows, row, run))) {}
 
   GS_PORTABLE float squares() const { return squares_; }
 
@@ -52,6 +37,20 @@ class NormRun : public QuantizeRun {
   }
 
  private:
+  GS_PORTABLE NormRun(const NormArgs& args, int64_t row, int64_t run, Reading reading, const RunPairs& weights,
+                      const RunPairs& residual)
+      : QuantizeRun(args.rows, 0, row, run) {
+    const Format format = args.rows.input;
+    for (int i = 0; i < kQuantizeRun; ++i) values()[i] += residual.at(format, i);
+    if (args.residual != nullptr && reading == Reading::kLast) {
+      store_run(args.residual_out, format, row * args.residual_out_stride + run * kQuantizeRun, count(), values());
+    }
+    for (int i = 0; i < kQuantizeRun; ++i) {
+      squares_ = fmaf(values()[i], values()[i], squares_);
+      values()[i] *= weights.at(format, i) + args.weight_offset;
+    }
+  }
+
   float squares_ = 0;
 };
 

@@ -94,7 +94,8 @@ template <Format kInput, Format kOutput>
 GS_DEVICE bool quantize_held_row(const QuantizeOperands& operands, int64_t row) {
   const auto* from =
       reinterpret_cast<const Words<4>*>(static_cast<const uint16_t*>(operands.x) + row * operands.x_stride);
-  auto* to = reinterpret_cast<Words<2>*>(static_cast<uint8_t*>(operands.out) + row * operands.out_stride);
+  const int code_bytes = operands.form == CodeForm::kWidened ? 2 : 1;  // such rows are a workspace's, and so aligned
+  auto* to = reinterpret_cast<Words<2>*>(static_cast<uint8_t*>(operands.out) + row * operands.out_stride * code_bytes);
   const auto vectors = static_cast<uint32_t>(operands.k / kVectorValues);
   Words<4> held[kHeldVectors];
 #pragma unroll
@@ -124,8 +125,13 @@ GS_DEVICE bool quantize_held_row(const QuantizeOperands& operands, int64_t row) 
     const uint32_t at = threadIdx.x + i * blockDim.x;
     if (at / 32 * 32 >= vectors) break;
     const auto codes = [&](int pair) { return codes_of_pair<kInput, kOutput>(held[i].at[pair], inverse); };
+    if (kOutput != Format::kInt8 && operands.form == CodeForm::kWidened) {
+      const auto widened = [&](int pair) { return widen_e4m3_pair(Format::kBf16, codes(pair)); };
+      if (at < vectors) reinterpret_cast<Words<4>*>(to)[at] = {{widened(0), widened(1), widened(2), widened(3)}};
+      continue;
+    }
     Words<2> words = {{codes(0) | codes(1) << 16, codes(2) | codes(3) << 16}};
-    if (kOutput != Format::kInt8 && operands.interleaves != 0) {
+    if (kOutput != Format::kInt8 && operands.form == CodeForm::kInterleaved) {
       const bool is_low = threadIdx.x % 2 == 0;  // of its 16 columns
       const uint32_t other = __shfl_xor_sync(~0U, is_low ? words.at[1] : words.at[0], 1);
       interleave_columns(is_low ? words.at[0] : other, is_low ? other : words.at[1], words.at);

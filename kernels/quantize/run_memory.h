@@ -32,6 +32,27 @@ GS_PORTABLE void load_run(const void* array, Format format, int64_t first, int c
   for (int i = 0; i < kQuantizeRun; ++i) values[i] = i < count ? load_as_float(array, format, first + i) : 0;
 }
 
+// 16-bit values as they lie in memory. Nothing here waits for them, so several such loads are in flight together.
+struct RunPairs {
+  uint32_t pairs[kQuantizeRun / 2] = {};
+
+  GS_PORTABLE RunPairs(const void* array, int64_t first, int count) {
+    if (array == nullptr) return;
+    const uint16_t* start = static_cast<const uint16_t*>(array) + first;
+#ifdef __CUDACC__
+    if (count == kQuantizeRun && reinterpret_cast<uint64_t>(start) % 16 == 0) {
+      const Words<4> words[2] = {reinterpret_cast<const Words<4>*>(start)[0],
+                                 reinterpret_cast<const Words<4>*>(start)[1]};
+      for (int i = 0; i < kQuantizeRun / 2; ++i) pairs[i] = words[i / 4].at[i % 4];
+      return;
+    }
+#endif
+    for (int i = 0; i < kQuantizeRun; ++i) pairs[i / 2] |= i < count ? uint32_t{start[i]} << (i % 2 * 16) : 0;
+  }
+
+  GS_PORTABLE float at(Format format, int index) const { return pair_half(format, pairs[index / 2], index % 2); }
+};
+
 // Stores the first `bytes` of them, at an offset in bytes.
 template <int kWords>
 GS_PORTABLE void store_words(void* array, int64_t offset, int bytes, const uint32_t (&words)[kWords]) {

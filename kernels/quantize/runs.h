@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/args/quantize.h"
+#include "kernels/formats/byte_pairs.h"
 #include "kernels/formats/e4m3_words.h"
 #include "kernels/formats/scale_layout.h"
 #include "kernels/quantize/run_memory.h"
@@ -48,11 +49,14 @@ class QuantizeRun {
  public:
   // Past the end of a row or of the rows, values are zeros that are never stored.
   GS_PORTABLE QuantizeRun(const QuantizeOperands& operands, int64_t part, int64_t row, int64_t run)
-      : operands_(operands), part_(part), row_(row), run_(run) {
-    const int64_t left = row < operands.m ? operands.k - run * kQuantizeRun : 0;
-    count_ = static_cast<int>(left > kQuantizeRun ? kQuantizeRun : (left < 0 ? 0 : left));
+      : operands_(operands), part_(part), row_(row), run_(run), count_(count_of(operands, row, run)) {
     load_run(operands.x, operands.input, (part * operands.m + row) * operands.x_stride + run * kQuantizeRun, count_,
              values_);
+  }
+
+  GS_PORTABLE static int count_of(const QuantizeOperands& operands, int64_t row, int64_t run) {
+    const int64_t left = row < operands.m ? operands.k - run * kQuantizeRun : 0;
+    return static_cast<int>(left > kQuantizeRun ? kQuantizeRun : (left < 0 ? 0 : left));
   }
 
   GS_PORTABLE int count() const { return count_; }
@@ -84,7 +88,15 @@ class QuantizeRun {
         words[i / 4] |= static_cast<uint32_t>(float_to_e4m3(scaled)) << (8 * (i % 4));
       }
     }
-    if (operands_.interleaves != 0) interleave_columns(words);
+    if (operands_.form == CodeForm::kWidened) {
+      for (int first = 0; first < kQuantizeRun; first += 8) {
+        uint32_t pairs[4];
+        for (int i = 0; i < 4; ++i) pairs[i] = widen_e4m3_pair(Format::kBf16, words[first / 4 + i / 2] >> (i % 2 * 16));
+        store_words(operands_.out, 2 * (out_index() + first), 2 * (count_ - first), pairs);
+      }
+      return;
+    }
+    if (operands_.form == CodeForm::kInterleaved) interleave_columns(words);
     store_words(operands_.out, out_index(), count_, words);
   }
 

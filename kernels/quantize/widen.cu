@@ -8,7 +8,7 @@
 
 namespace gs {
 
-GS_DEVICE void widen_run(const Matrix& x, int64_t part, int64_t token, int64_t run, Words<4>* to) {
+GS_DEVICE void widen_run(const Matrix& x, int64_t k, int64_t part, int64_t token, int64_t run, Words<4>* to) {
   const auto* codes = static_cast<const uint8_t*>(x.data);
   const int64_t first = part * x.batch_stride + token * x.row_stride + run * kQuantizeRun;
   Words<4> pairs[2];
@@ -20,10 +20,8 @@ GS_DEVICE void widen_run(const Matrix& x, int64_t part, int64_t token, int64_t r
       pairs[i / 4].at[i % 4] = make_pair(Format::kBf16, e2m1_to_float(both) * scale, e2m1_to_float(both >> 4) * scale);
     }
   } else {
-    for (int i = 0; i < 8; ++i) {
-      pairs[i / 4].at[i % 4] =
-          make_pair(Format::kBf16, e4m3_to_float(codes[first + 2 * i]), e4m3_to_float(codes[first + 2 * i + 1]));
-    }
+    const auto value = [&](int i) { return i < 8 || run * kQuantizeRun + 8 < k ? e4m3_to_float(codes[first + i]) : 0; };
+    for (int i = 0; i < 8; ++i) pairs[i / 4].at[i % 4] = make_pair(Format::kBf16, value(2 * i), value(2 * i + 1));
   }
   to[0] = pairs[0];
   to[1] = pairs[1];
@@ -36,10 +34,11 @@ extern "C" __global__ void __launch_bounds__(gs::kJobThreads) GS_ENTRY(const __g
   // The product may fetch constant weights meanwhile; it waits for this kernel before it reads anything else.
   ptx::pdl_launch_dependents();
   ptx::pdl_wait();
-  const int64_t runs = args.k / kQuantizeRun;
+  const int64_t runs = (args.k + kQuantizeRun - 1) / kQuantizeRun;
   for_each_index(args.batch * args.m * runs, [&](int64_t index) {
     const int64_t line = index / runs;
     const int64_t part = args.batch == 1 ? 0 : line / args.m;
-    widen_run(args.x, part, line - part * args.m, index - line * runs, static_cast<Words<4>*>(args.out) + 2 * index);
+    widen_run(args.x, args.k, part, line - part * args.m, index - line * runs,
+              static_cast<Words<4>*>(args.out) + 2 * index);
   });
 }

@@ -122,9 +122,20 @@ size_t bytes_of(const Op& op) {
   return bytes;
 }
 
-nb::tuple choice(const Op& op, int64_t m) {
-  gemmsmith_choice found = {sizeof found, nullptr, nullptr, {}, 0};
+gemmsmith_choice choice_at(const Op& op, int64_t m) {
+  gemmsmith_choice found = {};
+  found.struct_size = sizeof found;
   check(gemmsmith_op_choice(op.handle.get(), m, &found));
+  return found;
+}
+
+std::pair<double, double> times(const Op& op, int64_t m) {
+  const gemmsmith_choice found = choice_at(op, m);
+  return {found.tuned_us, found.estimate_us};
+}
+
+nb::tuple choice(const Op& op, int64_t m) {
+  const gemmsmith_choice found = choice_at(op, m);
   return nb::make_tuple(found.tactic, found.backend, std::array{"cache", "model", "fallback"}.at(found.source));
 }
 
@@ -220,11 +231,14 @@ void define(nb::module_& module) {
       .def("workspace_bytes", bytes_of<gemmsmith_op_workspace_bytes>)
       .def("problem", problem_of)
       .def("choice", choice)
+      .def("times", times)
+      .def("run_norm", run<gemmsmith_norm_args, gemmsmith_norm_run>)
       .def("run_gemm", run<gemmsmith_gemm_args, gemmsmith_gemm_run>)
       .def("run_quantize", run<gemmsmith_quantize_args, gemmsmith_quantize_run>)
       .def("run_moe", run<gemmsmith_moe_args, gemmsmith_moe_run>)
       .def("step_gemm", step<gemmsmith_gemm_args, gemmsmith_gemm_run>)
       .def("step_quantize", step<gemmsmith_quantize_args, gemmsmith_quantize_run>)
+      .def("step_norm", step<gemmsmith_norm_args, gemmsmith_norm_run>)
       .def("step_moe", step<gemmsmith_moe_args, gemmsmith_moe_run>)
       .def("packed_bytes", bytes_of<gemmsmith_packed_bytes>)
       .def("pack", pack)

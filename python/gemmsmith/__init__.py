@@ -3,6 +3,7 @@
 from gemmsmith import _core
 from gemmsmith._gemm import Gemm, GemmOp
 from gemmsmith._moe import MoE, MoEOp
+from gemmsmith._norm import Norm, NormOp
 from gemmsmith._quantize import Quantize, QuantizeOp
 from gemmsmith._runner import Runner
 
@@ -13,6 +14,8 @@ __all__ = [
     "GemmOp",
     "MoE",
     "MoEOp",
+    "Norm",
+    "NormOp",
     "Quantize",
     "QuantizeOp",
     "Runner",

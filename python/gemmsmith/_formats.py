@@ -21,6 +21,7 @@ _ELEMENT_DTYPES = {
     "fp32": FLOAT,
     "e4m3": _E4M3,
     "e2m1": (*BYTES, "float4_e2m1fn_x2"),
+    "int8": ("int8",),
     "uint4": BYTES,
 }
 # The MX standard has an E8M0 scale per 32 values, and NVFP4 an E4M3 per 16.
@@ -33,6 +34,7 @@ class Format(NamedTuple):
     bits: int
     scaling: str
     block: int
+    most_unrounded_tokens: int  # for which such weights may be faster on 16-bit activations than on 8-bit ones
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -49,13 +51,17 @@ FOUR_BIT = tuple(name for name, traits in FORMATS.items() if traits.bits == 4)
 GATED = tuple(word for word in TABLES["operations"]["gemm"]["nonlinearity"]["words"] if "glu" in word)
 
 
-def formats_for_checkpoint(stored: str, dtype: str, *, experts: bool) -> tuple[str, str]:
-    """The `weights` and `activations` of the problem that serves these weights in a model of this dtype."""
+def formats_for_checkpoint(stored: str, dtype: str, inputs: str | None = None) -> tuple[str, str]:
+    """The `weights` and `activations` of the product that serves these weights. See gemmsmith/checkpoint.h."""
     names = {traits.value: name for name, traits in FORMATS.items()}
-    weights, activations = _core.checkpoint_formats(
-        {"weights": FORMATS[stored].value, "dtype": FORMATS[dtype].value, "experts": int(experts)}
-    )
+    layer = {"weights": stored, "dtype": dtype, "inputs": inputs}
+    weights, activations = _core.checkpoint_formats({key: FORMATS[name].value for key, name in layer.items() if name})
     return names[weights], names[activations]
+
+
+def half_of(activations: str) -> str:
+    """The 16-bit format that goes with these activations by default."""
+    return activations if activations in SIXTEEN_BIT else "bf16"
 
 
 def ceil_div(value: int, divisor: int) -> int:

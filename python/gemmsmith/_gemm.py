@@ -4,7 +4,7 @@ from typing import Any
 
 from gemmsmith import _formats as formats
 from gemmsmith._arrays import Array, Operand, rows_of
-from gemmsmith._formats import BYTES, FLOAT, FORMATS, GATED, ONE_FLOAT
+from gemmsmith._formats import BYTES, FLOAT, FORMATS, GATED, INT32, ONE_FLOAT
 from gemmsmith._problem import Problem
 from gemmsmith._runner import Op, Runner, Spec
 from gemmsmith._weight_matrix import WeightMatrix, check_packed, packed_buffer
@@ -69,6 +69,7 @@ class GemmOp(Op[Gemm]):
             token_scales=Operand(FLOAT, (*batch, m)),
             out_scale=ONE_FLOAT,
             out_scales=out_scales,
+            input_order=Operand(INT32, (*batch, spec["k"])) if spec.get("act_order") else None,
         )
 
     def run(
@@ -96,12 +97,17 @@ class GemmOp(Op[Gemm]):
         *,
         zeros: Array | None = None,
         group_index: Array | None = None,
+        input_order: Array | None = None,
         source: str = "plain",
         stream: int = 0,
     ) -> Array:
-        """Packs 4-bit or BF16 weights into `out` and waits. What cannot be taken exactly is an error."""
+        """Packs 4-bit or BF16 weights into `out` and waits. What cannot be taken exactly is an error.
+
+        With `act_order`, the columns are sorted by `group_index`, and `input_order` receives what `run` needs.
+        """
         check_packed(self._spec)
         arrays = {"codes": codes, "scales": scales, "zeros": zeros, "group_index": group_index}
+        arrays["input_order"] = input_order
         fields = _matrix_of(self._spec).pack_fields(arrays, source, self.device)
         out, address = packed_buffer(out, self.packed_bytes, self.device)
         self._handle.pack(fields, address, stream)

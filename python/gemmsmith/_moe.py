@@ -47,10 +47,10 @@ class MoEOp(Op[MoE]):
     @staticmethod
     def _operands(spec: Spec, handle: Any, m: int) -> dict[str, Operand]:
         tokens, slots, total = (m, spec["hidden"]), (m, spec["top_k"]), spec["total_experts"]
-        per_expert = Operand(FLOAT, (spec["experts"],))
+        per_expert, half = Operand(FLOAT, (spec["experts"],)), formats.half_of(spec["activations"])
         operands: dict[str, Operand | None] = {
-            "x": formats.values(spec["activations"], tokens, "x_stride"),
-            "out": formats.values(spec["activations"], tokens, "out_stride", is_written=True),
+            "x": formats.values(half, tokens, "x_stride"),
+            "out": formats.values(half, tokens, "out_stride", is_written=True),
             "ids": Operand(INT32, slots),
             "routing_weights": Operand(FLOAT, slots),
             "logits": formats.values(spec.get("logit_format", "fp32"), (m, total), "logit_stride"),
@@ -61,7 +61,7 @@ class MoEOp(Op[MoE]):
             "status": Operand(("uint32", "int32"), (1,), is_written=True, is_flat=True),
         }
         packed_bytes = _packed_bytes(spec, handle)
-        bias_dtypes = FORMATS[spec.get("bias_format", spec["activations"])].dtypes
+        bias_dtypes = FORMATS[spec.get("bias_format", half)].dtypes
         for name, shape in matrix_shapes(spec).items():
             values, scales, _ = WeightMatrix.of(spec, shape).plain()
             if packed_bytes:
@@ -70,6 +70,8 @@ class MoEOp(Op[MoE]):
             operands[f"{name}_scales"] = per_expert if scales == ONE_FLOAT else scales
             operands[f"{name}_alpha"] = per_expert
             operands[f"{name}_bias"] = Operand(bias_dtypes, shape[:-1])
+            if spec.get("act_order"):
+                operands[f"{name}_input_order"] = Operand(INT32, (shape[0], shape[-1]))
         return formats.present(**operands)
 
     def run(
@@ -100,11 +102,13 @@ class MoEOp(Op[MoE]):
         *,
         zeros: Array | None = None,
         group_index: Array | None = None,
+        input_order: Array | None = None,
         source: str = "plain",
         stream: int = 0,
     ) -> Array:
         """As GemmOp.pack, for the matrix "w1" or "w2" of all experts."""
         arrays = {"codes": codes, "scales": scales, "zeros": zeros, "group_index": group_index}
+        arrays["input_order"] = input_order
         fields = self._packed_matrix(matrix).pack_fields(arrays, source, self.device)
         out, address = packed_buffer(out, self.packed_bytes[matrix], self.device)
         self._handle.pack_experts(MATRICES.index(matrix), fields, address, stream)

@@ -17,7 +17,7 @@ OpT = TypeVar("OpT", covariant=True)
 
 _TYPES = {"flag": bool, "integer": int, "number": float, "word": str}
 _NO_LIMIT = ("limit", math.inf)
-_NEVER_ZERO = ("gate_alpha", "routed_scale")  # in C, where 0 means their default of 1
+_NEVER_ZERO = ("gate_alpha", "routed_scale", "epsilon")  # in C, where 0 means their default
 
 
 def _zero_of(row: dict[str, Any]) -> Any:

@@ -34,6 +34,13 @@ class Choice(NamedTuple):
     source: str  # "cache", "model" or "fallback"
 
 
+class Times(NamedTuple):
+    """In microseconds, as gemmsmith_choice has them."""
+
+    tuned: float  # 0 without a cache entry
+    estimate: float
+
+
 def _text_of(path: Path | None) -> str | None:
     return None if path is None else os.fspath(path)
 
@@ -82,7 +89,7 @@ class Runner:
     def prepare(self, problem: Problem[OpT]) -> OpT:
         """Chooses and loads tactics for every M up to `problem.max_m`."""
         if not isinstance(problem, Problem):
-            raise TypeError(f'"problem" is a {type(problem).__name__}, but must be a Gemm, MoE or Quantize')
+            raise TypeError(f'"problem" is a {type(problem).__name__}, but must be a Gemm, MoE, Norm or Quantize')
         return problem._prepare(self)
 
     def tune(self, m: Iterable[int] = (), *, budget_seconds: float | None = None) -> None:
@@ -119,6 +126,10 @@ class Op(Generic[ProblemT]):
     def choice(self, m: int) -> Choice:
         """What serves this M, given dense, aligned arrays."""
         return Choice(*self._handle.choice(m))
+
+    def times(self, m: int) -> Times:
+        """Of `choice(m)`, to choose between operations that do the same work."""
+        return Times(*self._handle.times(m))
 
     def _new_array(self, name: str, m: int) -> Array | None:
         operand = self._checker(m).operands.get(name)

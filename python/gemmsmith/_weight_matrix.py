@@ -14,14 +14,17 @@ _SOURCES = ("plain", "compressed_tensors", "gptq", "gptq_v2", "awq")  # in the o
 class WeightMatrix(NamedTuple):
     format: str
     shape: tuple[int, ...]  # (..., N, K)
-    activations: str
+    scale_format: str  # of groups
     group_size: int | None
     scale_layout: str
 
     @classmethod
     def of(cls, spec: Spec, shape: tuple[int, ...]) -> "WeightMatrix":
         layout = spec.get("weight_scale_layout", "linear")
-        return cls(spec["weights"], shape, spec["activations"], spec.get("group_size"), layout)
+        scale_format = spec.get("scale_format", formats.half_of(spec["activations"]))
+        if spec["weights"] not in FOUR_BIT:
+            scale_format = "fp32"
+        return cls(spec["weights"], shape, scale_format, spec.get("group_size"), layout)
 
     @property
     def has_groups(self) -> bool:
@@ -37,7 +40,7 @@ class WeightMatrix(NamedTuple):
         if self.has_groups:
             # One stride would have to serve both the scales and the zero points, so both are taken dense.
             groups = (*self.shape[:-1], self.groups)
-            return values, Operand(FORMATS[self.activations].dtypes, groups), Operand(BYTES, groups)
+            return values, Operand(FORMATS[self.scale_format].dtypes, groups), Operand(BYTES, groups)
         scales = formats.scales(self.format, self.scale_layout, self.shape, *stride_fields[2:], of_weights=True)
         return values, scales, None
 
@@ -53,7 +56,7 @@ class WeightMatrix(NamedTuple):
             )
         return (
             Operand(INT32, (*batch, *codes)),
-            Operand(FORMATS[self.activations].dtypes, (*batch, *scales)),
+            Operand(FORMATS[self.scale_format].dtypes, (*batch, *scales)),
             Operand(INT32, (*batch, *zeros)),
         )
 
@@ -65,9 +68,16 @@ class WeightMatrix(NamedTuple):
             if self.has_groups and source != "plain"
             else self.plain("code_stride", "code_batch_stride", "scale_stride")
         )
-        operands = formats.present(codes=codes, scales=scales, zeros=zeros, group_index=Operand(INT32, self.shape[-1:]))
+        columns = Operand(INT32, (*self.shape[:-2], self.shape[-1]))
+        operands = formats.present(
+            codes=codes,
+            scales=scales,
+            zeros=zeros,
+            group_index=columns,
+            input_order=formats.written(columns),
+        )
         fields = fields_of(arrays, operands, device)
-        scale_format = FORMATS[self.activations].value if self.has_groups else None
+        scale_format = FORMATS[self.scale_format].value if self.has_groups else None
         return {**fields, "source": _SOURCES.index(source), "scale_format": scale_format}
 
     def unpack_fields(self, packed: Array, size: int, out: Array | None, device: str) -> tuple[Array, int, Any]:

@@ -19,7 +19,8 @@ Json format_table() {
                          {"scaling", word_of(row.scaling)},
                          {"block", row.block},
                          {"scale_bytes", row.scale_bytes},
-                         {"k_multiple", row.k_multiple}};
+                         {"k_multiple", row.k_multiple},
+                         {"most_unrounded_tokens", most_unrounded_tokens(row.format)}};
   }
   return formats;
 }

@@ -29,6 +29,21 @@ def words(nibbles, axis, order=range(8)):
     return (grouped << 4 * torch.arange(8)).sum(-1).int().movedim(-1, axis)
 
 
+def int8_checkpoint(kind, n, groups):
+    """`groups` has each column's."""
+    k = len(groups)
+    codes, scales = torch.randint(-128, 128, (n, k)), powers_of_two(n, int(groups.max()) + 1) / 16
+    weights, packed = codes * scales[:, groups], (codes + 128).to(torch.uint8).view(torch.int32)
+    if kind == "int8_row":
+        return {"weight": codes.to(torch.int8), "weight_scale": scales}, weights, None
+    if kind == "int8_packed":
+        tensors = {"weight_packed": packed, "weight_scale": scales.bfloat16(), "weight_shape": torch.tensor([n, k])}
+        return {**tensors, "weight_g_idx": groups}, weights, None
+    zeros = torch.full((scales.shape[1], n // 4), 0x7F7F7F7F, dtype=torch.int32)
+    tensors = {"qweight": packed.T, "qzeros": zeros, "scales": scales.T.half(), "g_idx": groups}
+    return tensors, weights, {**GPTQ, "bits": 8}
+
+
 def checkpoint(kind, n, k):
     """Random tensors in one layout, the weights that they stand for, and the model's quantization_config."""
     if kind in ("modelopt", "nvfp4"):
@@ -41,6 +56,13 @@ def checkpoint(kind, n, k):
     if kind == "mxfp4":
         (codes, values), scales = fp4_codes(n, k), torch.randint(118, 124, (n, k // 32), dtype=torch.uint8)
         return {"weight": codes, "weight_scale": scales}, values * 2 ** (scales - 127.0).repeat_interleave(32, 1), None
+    if kind == "mxfp8":
+        values = (torch.randn(n, k) * 4).to(torch.float8_e4m3fn)
+        scales = torch.randint(117, 122, (n, k // 32), dtype=torch.uint8)
+        weights = values.float() * 2 ** (scales - 127.0).repeat_interleave(32, 1)
+        return {"weight": values, "weight_scale": scales}, weights, None
+    if kind.startswith("int8"):
+        return int8_checkpoint(kind, n, torch.arange(k).int() // (k if kind == "int8_row" else 64))
     if kind.startswith("fp8"):
         values = (torch.randn(n, k) * 4).to(torch.float8_e4m3fn)
         scales = powers_of_two(*{"fp8": (), "fp8_row": (n, 1), "fp8_block": (-(-n // 128), -(-k // 128))}[kind])
@@ -60,7 +82,10 @@ def checkpoint(kind, n, k):
     return {**tensors, "g_idx": torch.arange(k).int() // 64}, weights, {**GPTQ, "checkpoint_format": layout}
 
 
-KINDS = ["modelopt", "nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block", "gptq", "gptq_symmetric", "gptq_v2", "awq"]
+KINDS = [
+    *("modelopt", "nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block", "gptq", "gptq_symmetric", "gptq_v2", "awq"),
+    *("mxfp8", "int8_row", "int8_packed", "int8_gptq"),
+]
 
 
 def experts_checkpoint(kind, count, hidden, intermediate):
@@ -98,6 +123,6 @@ def compress(model, scheme):
         layer.weight_scale.copy_(scales.view_as(layer.weight_scale))
         if hasattr(layer, "weight_zero_point"):
             layer.weight_zero_point.copy_(zeros.view_as(layer.weight_zero_point))
-    compressor = package.ModelCompressor.from_pretrained_model(model)
+    compressor = package.ModelCompressor.from_pretrained_model(model, "pack-quantized" if scheme == "W4AFP8" else None)
     compressor.compress_model(model)
     return compressor

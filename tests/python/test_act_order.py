@@ -1,4 +1,4 @@
-"""INT4 whose groups are scattered along K."""
+"""Integer weights whose groups are scattered along K."""
 
 import copy
 
@@ -7,7 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import gemmsmith.torch as gs  # noqa: E402
-from small_checkpoints import GPTQ, checkpoint, experts_checkpoint, on, powers_of_two, weights_seen, words  # noqa: E402
+from small_checkpoints import GPTQ, checkpoint, int8_checkpoint, on, powers_of_two, weights_seen, words  # noqa: E402
 
 
 def scattered(k):
@@ -76,7 +76,37 @@ def test_codes_never_load_without_their_order():
         gs.load_weights(sorting, ordinary.state_dict())
 
 
-def test_experts_are_refused():
-    tensors, _, config = experts_checkpoint("gptq", 2, 128, 128)
-    with pytest.raises(NotImplementedError, match=r"act-order.*experts"):
-        gs.MoE({**tensors, "1.down_proj.g_idx": scattered(128)}, top_k=1, config=config)
+@pytest.mark.parametrize("kind", ["int8_gptq", "int8_packed"])
+def test_8_bit_weights_are_exact(device, kind):
+    tensors, weights, config = int8_checkpoint(kind, 40, scattered(192))
+    assert torch.equal(weights_seen(gs.Linear(on(device, tensors), config=config)).float(), weights)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("m", [1, 70])
+def test_each_expert_has_its_own_order(device, bits, m):
+    tensors, dense = {}, {}
+    for expert in range(3):
+        first, second = (scattered(k) if expert else torch.arange(k).int() // 64 for k in (256, 128))
+        for name, n, groups in (("gate_proj", 128, first), ("up_proj", 128, first), ("down_proj", 256, second)):
+            part, dense[expert, name], *_ = (
+                act_order(n, groups) if bits == 4 else int8_checkpoint("int8_gptq", n, groups)
+            )
+            tensors |= {f"{expert}.{name}.{leaf}": tensor for leaf, tensor in part.items()}
+    moe = gs.MoE(on(device, tensors), top_k=2, config={**GPTQ, "bits": bits}, dtype=torch.float16)
+    x, ids, shares = torch.randn(m, 256).half(), torch.rand(m, 3).argsort()[:, :2], torch.rand(m, 2)
+
+    def through(expert, row):
+        gate, up, down = (dense[expert, name].float() for name in ("gate_proj", "up_proj", "down_proj"))
+        return down @ (torch.nn.functional.silu(gate @ row) * (up @ row))
+
+    expected = torch.stack(
+        [
+            sum(share * through(e, row) for e, share in zip(*each, strict=True))
+            for row, *each in zip(x.float(), ids.tolist(), shares, strict=True)
+        ]
+    )
+    compiled = torch.compile(moe, fullgraph=True, backend="aot_eager")
+    for run in (moe, compiled):
+        out = run(x.to(device), ids.to(device), shares.to(device)).float().cpu()
+        assert (out - expected).norm() < 2**-9 * expected.norm()

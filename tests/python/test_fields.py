@@ -16,7 +16,7 @@ from gemmsmith._weight_matrix import _SOURCES
 ROOT = Path(__file__).parents[2]
 INCLUDE = ROOT / "runtime" / "include"
 ONLY_IN_WORKLOADS = {"routing"}
-NOT_FIELDS = {"struct_size", "max_m", "reserved"}
+NOT_FIELDS = {"struct_size", "max_m", "reserved", "reserved_2"}
 
 
 class Operation(NamedTuple):
@@ -27,6 +27,7 @@ class Operation(NamedTuple):
 OPERATIONS = {
     "gemm": Operation("Gemm", gemmsmith.Gemm),
     "moe": Operation("Moe", gemmsmith.MoE),
+    "norm": Operation("Norm", gemmsmith.Norm),
     "quantize": Operation("Quantize", gemmsmith.Quantize),
     "grouped": Operation("Grouped", None),
 }
@@ -116,7 +117,7 @@ NOT_IN_THE_WORKLOADS = [
 
 
 def workload_problems():
-    for name in ("coverage", "moe_options", "lossless"):
+    for name in ("coverage", "moe_options", "lossless", "more_formats", "norm"):
         for entry in json.loads((ROOT / "configs" / "workloads" / f"{name}.json").read_text())["problems"]:
             op = entry.get("op", "gemm")
             if op in OPERATIONS:

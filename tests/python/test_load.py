@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", minversion="5")
 
 import gemmsmith.torch as gs  # noqa: E402
+from gemmsmith.torch._problems import problem_of  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 from small_checkpoints import KINDS, checkpoint, compress, weights_seen  # noqa: E402
 from small_models import SIZES, count, is_close, small_model  # noqa: E402
@@ -75,8 +76,15 @@ def test_each_layout_of_a_quantised_checkpoint(device, tmp_path, kind, family):
     assert is_close(logits(ours), logits(exact), 0.12 if "fp8" in kind else 0.03)
 
 
-@pytest.mark.parametrize("scheme", ["NVFP4A16", "MXFP4A16", "W4A16", "W4A16_ASYM", "FP8", "FP8_DYNAMIC", "FP8_BLOCK"])
-def test_compressed_tensors_gives_its_own_dequantised_weights(device, tmp_path, scheme):
+@pytest.mark.parametrize(
+    ("scheme", "formats"),
+    [
+        *[("NVFP4A16", "nvfp4 bf16"), ("MXFP4A16", "mxfp4 bf16"), ("W4A16", "int4 bf16"), ("W4A16_ASYM", "int4 bf16")],
+        *[("FP8", "fp8_row fp8_row"), ("FP8_DYNAMIC", "fp8_row fp8_row"), ("FP8_BLOCK", "fp8_block fp8_block")],
+        *[("W8A16", "int8_group bf16"), ("W8A8", "int8 int8"), ("MXFP8", "mxfp8 bf16"), ("W4AFP8", "int4 fp8_row")],
+    ],
+)
+def test_compressed_tensors_gives_its_own_dequantised_weights(device, tmp_path, scheme, formats):
     model = small_model("Llama", "cpu", num_key_value_heads=4)
     compressor = compress(model, scheme)
     model.save_pretrained(tmp_path)
@@ -86,6 +94,8 @@ def test_compressed_tensors_gives_its_own_dequantised_weights(device, tmp_path, 
         name: each for name, each in gs.load(tmp_path, device=device, fuse=False).named_modules() if "_proj" in name
     }
     assert len(layers) == 14
+    problem = problem_of(layers[LAYER + "mlp.down_proj"].problem)
+    assert f"{problem.weights} {problem.activations}" == formats
     for name, layer in layers.items():
         seen = weights_seen(layer)
         torch.testing.assert_close(seen, model.get_submodule(name).weight, rtol=torch.finfo(seen.dtype).eps, atol=0)
@@ -150,13 +160,15 @@ def test_autogptq_s_own_files_and_biases(tmp_path):
     assert torch.equal(logits(ours), expected) and hasattr(ours.model.layers[1].mlp, "gate_up_proj")
 
 
-def test_int4_scales_are_rounded_only_to_another_dtype_and_audibly(tmp_path, caplog):
+def test_int4_scales_are_rounded_only_from_fp32_and_audibly(tmp_path, caplog):
     save_quantised(tmp_path, "awq")
     edit(tmp_path, {LAYER + "mlp.down_proj.scales": torch.full((4, 128), 0.003).half()})
     exact = logits(gs.load(tmp_path, device="cpu", dtype=torch.float16))
-    assert "rounded" not in caplog.text
     assert is_close(logits(gs.load(tmp_path, device="cpu")), exact, 0.03)
-    assert "rounded from torch.float16 to the model's torch.bfloat16" in caplog.text
+    assert "rounded" not in caplog.text
+    edit(tmp_path, {LAYER + "mlp.down_proj.scales": torch.full((4, 128), 0.003)})
+    assert is_close(logits(gs.load(tmp_path, device="cpu")), exact, 0.03)
+    assert "rounded from torch.float32 to the model's torch.bfloat16" in caplog.text
 
 
 @pytest.mark.parametrize("family", ["Llama", "Mixtral", "GptOss"])
@@ -212,7 +224,7 @@ DOWN = LAYER + "mlp.down_proj."
     [
         ({DOWN + "weight_scale": None}, {}, ValueError, r'layers\.1\.mlp\.down_proj: "weight_scale" is missing'),
         ({DOWN + "weight": None}, {}, ValueError, r'down_proj: "weight" is missing'),
-        ({DOWN + "weight": torch.ones(128, 256).char()}, {}, NotImplementedError, 'down_proj: "weight" is int8'),
+        ({DOWN + "weight": torch.ones(128, 256).short()}, {}, NotImplementedError, 'down_proj: "weight" is int16'),
         ({DOWN + "rotation.weight": torch.ones(8, 8)}, {}, NotImplementedError, '"rotation.weight" has no place'),
         ({LAYER + "input_layernorm.weight": None}, {}, ValueError, "lacks 1 of.*input_layernorm"),
         ({"lm_head.weight": None}, {}, ValueError, "lacks 1 of.*lm_head"),

@@ -9,7 +9,7 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", minversion="5")
 
-from gemmsmith.torch import Linear, MoE, configure, counters, load_weights, original_weights, swap_layers  # noqa: E402
+from gemmsmith.torch import Linear, MoE, RMSNorm, configure, counters, load_weights, original_weights, swap_layers  # noqa: E402
 from gemmsmith.torch._patterns import FUSABLE_ATTENTION, is_experts  # noqa: E402
 from small_models import SIZES, count, is_close, small_model  # noqa: E402
 from torch import nn  # noqa: E402
@@ -197,7 +197,7 @@ def test_tuning_a_config_leaves_its_swapped_model_no_miss(device, family, tmp_pa
     configure(cache=cache, strict=True)
     swap_layers(model)
     model(torch.randint(1, 128, (1, 5), device=device))
-    assert counters() == (count(model, Linear | MoE), 0, 0)
+    assert counters() == (count(model, Linear | MoE | RMSNorm), 0, 0)
 
 
 def test_a_pretrained_model_generates_as_close_to_fp32_as_stock(device):
@@ -215,7 +215,7 @@ def test_a_pretrained_model_generates_as_close_to_fp32_as_stock(device):
     ours = model.generate(
         **prompt, max_new_tokens=32, do_sample=False, return_dict_in_generate=True, output_logits=True
     )
-    assert "Paris" in tokenizer.decode(ours.sequences[0]) and counters().misses == 32 * count(model, Linear)
+    assert "Paris" in tokenizer.decode(ours.sequences[0]) and counters().misses == 32 * count(model, Linear | RMSNorm)
 
     stock_logits = stock(ours.sequences).logits[0, -33:-1]
     expected = stock.float()(ours.sequences).logits[0, -33:-1]

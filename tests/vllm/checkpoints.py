@@ -14,6 +14,8 @@ from models import AWQ_ORDER, VOCABULARY, edit_config, pretrained_model, random_
 from torch import nn
 
 _MATRIX = re.compile(r"(.*_proj)\.weight")
+_FP8_WEIGHTS = {"weights": {"num_bits": 8, "type": "float", "strategy": "channel"}}
+_INT6_WEIGHTS = {"weights": {"num_bits": 6, "type": "int", "strategy": "group", "group_size": 128}}
 
 
 def _unquantised(tensors):
@@ -65,19 +67,31 @@ def _nvfp4(weight):
     }
 
 
-def _words(codes, order=range(8)):
+def _words(codes, order):
     return sum(codes[..., index::8] << (4 * place) for index, place in enumerate(order)).int()
 
 
-def _int4(method, group_size, weight):
+def _awq(group_size, weight):
     n, k = weight.shape
     codes, scales = torch.randint(1, 16, (k, n)), (0.5 + torch.rand(k // group_size, n)) * weight.std() / 4.5
-    scales = scales.bfloat16().half()
-    if method == "awq":
-        zeros = torch.randint(6, 11, scales.shape)
-        return {"qweight": _words(codes, AWQ_ORDER), "qzeros": _words(zeros, AWQ_ORDER), "scales": scales}
-    zeros, groups = _words(torch.full(scales.shape, 7)), torch.arange(k, dtype=torch.int32) // group_size
-    return {"qweight": _words(codes.T).T, "qzeros": zeros, "scales": scales, "g_idx": groups}
+    zeros = torch.randint(6, 11, scales.shape)
+    return {"qweight": _words(codes, AWQ_ORDER), "qzeros": _words(zeros, AWQ_ORDER), "scales": scales.bfloat16().half()}
+
+
+def _gptq(bits, is_act_order, weight):
+    """Symmetric, in groups of 64. Parts that share an input share its order, as they do in GPTQ."""
+    n, k = weight.shape
+    per_word, zero = 32 // bits, 2 ** (bits - 1)
+    codes, scales = torch.randint(1, 2 * zero, (k, n)), (0.5 + torch.rand(k // 64, n)) * weight.std() / (0.56 * zero)
+    groups = torch.arange(k, dtype=torch.int32) // 64
+    if is_act_order:
+        groups = groups[torch.randperm(k, generator=torch.Generator().manual_seed(k))]
+
+    def words(fields):
+        return sum(fields[..., index::per_word] << (bits * index) for index in range(per_word)).int()
+
+    zeros = words(torch.full(scales.shape, zero - 1))
+    return {"qweight": words(codes.T).T, "qzeros": zeros, "scales": scales.bfloat16().half(), "g_idx": groups}
 
 
 def _gpt_oss(model, folder):
@@ -129,10 +143,11 @@ def _compressed_tensors(preset, model, folder):
             layers.append(nn.Linear(*reversed(tensors[name].shape), bias=False))
             layers[-1].weight.data = tensors.pop(name) * (0.6 + 0.8 * torch.rand(()).item())
             parent.add_module(leaf, layers[-1])
-    apply_quantization_config(tree, QuantizationConfig(config_groups={preset: ["Linear"]}))
+    groups = {preset: ["Linear"]} if isinstance(preset, str) else {"group_0": preset | {"targets": ["Linear"]}}
+    apply_quantization_config(tree, QuantizationConfig(config_groups=groups))
     for layer in layers:
         _calibrate(layer)
-    compressor = ModelCompressor.from_pretrained_model(tree)
+    compressor = ModelCompressor.from_pretrained_model(tree, "pack-quantized" if preset == "W4AFP8" else None)
     compressor.compress_model(tree)
     compressor.quantization_config.ignore = _unquantised(tensors)
     compressor.update_config(folder)
@@ -177,9 +192,14 @@ def _as_fp8(encode, **config):
     return partial(_encoded, encode, {"quant_method": "fp8", **config}, "ignored_layers")
 
 
-def _as_int4(method, group_size, **config):
-    config |= {"quant_method": method, "bits": 4, "group_size": group_size}
-    return partial(_encoded, partial(_int4, method, group_size), config, "modules_to_not_convert")
+def _as_awq(group_size):
+    config = {"quant_method": "awq", "bits": 4, "group_size": group_size, "zero_point": True, "version": "gemm"}
+    return partial(_encoded, partial(_awq, group_size), config, "modules_to_not_convert")
+
+
+def _as_gptq(bits, is_act_order):
+    config = {"quant_method": "gptq", "bits": bits, "group_size": 64, "sym": True, "desc_act": is_act_order}
+    return partial(_encoded, partial(_gptq, bits, is_act_order), config, "modules_to_not_convert")
 
 
 # Each format's writer, and the weights that gemmsmith should make of it.
@@ -188,8 +208,10 @@ FORMATS = {
     "fp16": (_plain, "fp16"),
     "fp8_tensor": (_as_fp8(_fp8_tensor, activation_scheme="static"), "fp8_row"),
     "fp8_block": (_as_fp8(_fp8_block, activation_scheme="dynamic", weight_block_size=[128, 128]), "fp8_block"),
-    "gptq": (_as_int4("gptq", 64, sym=True, desc_act=False), "int4"),
-    "awq": (_as_int4("awq", 128, zero_point=True, version="gemm"), "int4"),
+    "gptq": (_as_gptq(4, is_act_order=False), "int4"),
+    "gptq_act_order": (_as_gptq(4, is_act_order=True), "int4"),
+    "gptq_8": (_as_gptq(8, is_act_order=False), "int8_group"),
+    "awq": (_as_awq(128), "int4"),
     "modelopt_fp8": (_as_modelopt(_fp8_tensor, "FP8"), "fp8_row"),
     "modelopt_nvfp4": (_as_modelopt(_nvfp4, "NVFP4"), "nvfp4"),
     "mxfp4": (_gpt_oss, "mxfp4"),
@@ -201,7 +223,12 @@ FORMATS = {
     "ct_nvfp4": (partial(_compressed_tensors, "NVFP4"), "nvfp4"),
     "ct_nvfp4_a16": (partial(_compressed_tensors, "NVFP4A16"), "nvfp4"),
     "ct_mxfp4": (partial(_compressed_tensors, "MXFP4A16"), "mxfp4"),
-    "ct_int8": (partial(_compressed_tensors, "W8A16"), None),
+    "ct_int8": (partial(_compressed_tensors, "W8A16"), "int8_group"),
+    "ct_w8a8": (partial(_compressed_tensors, "W8A8"), "int8"),
+    "ct_mxfp8": (partial(_compressed_tensors, "MXFP8"), "mxfp8"),
+    "ct_int4_fp8": (partial(_compressed_tensors, "W4AFP8"), "int4"),
+    "ct_weights_only": (partial(_compressed_tensors, _FP8_WEIGHTS), "fp8_row"),
+    "ct_int6": (partial(_compressed_tensors, _INT6_WEIGHTS), None),
     "by_modelopt_fp8": (partial(_modelopt, "FP8_DEFAULT_CFG"), "fp8_row"),
     "by_modelopt_fp8_channel": (partial(_modelopt, "FP8_PER_CHANNEL_PER_TOKEN_CFG"), "fp8_row"),
     "by_modelopt_fp8_block": (partial(_modelopt, "FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG"), "fp8_block"),
@@ -213,7 +240,9 @@ FORMATS = {
 
 def tolerance(format_):
     """Of `models.distance`. FP8 activations keep 3 bits, BF16 ones 7, and about eight roundings add up."""
-    return 0.12 if "fp8" in format_ else 0.02
+    if format_ == "ct_w8a8":
+        return 0.04  # a token's peak is about four deviations, which leaves INT8 five bits
+    return 0.12 if "fp8" in format_ and format_ != "ct_mxfp8" else 0.02
 
 
 def save(root, architecture, format_, seed=0):

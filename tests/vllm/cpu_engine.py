@@ -80,7 +80,7 @@ def _top_k(hidden_states, gating_output, topk, renormalize, **rest):
 
 
 def _stand_in_for_kernels():
-    from vllm.model_executor.layers.fused_moe.oracle import fp8, int_wna16, mxfp4, nvfp4, unquantized
+    from vllm.model_executor.layers.fused_moe.oracle import fp8, int8, int_wna16, mxfp4, nvfp4, unquantized
     from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
     from vllm.model_executor.layers.quantization import get_quantization_config
     from vllm.model_executor.layers.quantization.compressed_tensors import compressed_tensors
@@ -88,7 +88,10 @@ def _stand_in_for_kernels():
     choosers = {
         "choose_mp_linear_kernel": lambda *_, **__: NoKernel,
         "select_linear_kernel": NoKernel,
-        **{f"init_{name}_linear_kernel": NoKernel for name in ("fp8", "nvfp4", "mxfp4")},
+        **{f"init_{name}_linear_kernel": NoKernel for name in ("fp8", "nvfp4", "mxfp4", "int8", "mxfp8", "wfp8_a16")},
+        "select_int8_moe_backend": lambda *_, **__: (int8.Int8MoeBackend.TRITON, NoKernel),
+        "select_mxfp8_moe_backend": lambda *_, **__: (fp8.Fp8MoeBackend.MARLIN, NoKernel),
+        "select_w4a8_moe_backend": lambda *_, **__: (None, NoKernel),
         "select_fp8_moe_backend": lambda *_, **__: (fp8.Fp8MoeBackend.TRITON, NoKernel),
         "select_nvfp4_moe_backend": lambda *_, **__: (nvfp4.NvFp4MoeBackend.MARLIN, NoKernel),
         "select_mxfp4_moe_backend": lambda *_, **__: (mxfp4.Mxfp4MoeBackend.MARLIN, NoKernel),

@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 VOCABULARY = 320
+PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SIZES = {
     "vocab_size": VOCABULARY,
     "hidden_size": 256,
@@ -86,7 +87,7 @@ def random_model(architecture, seed=0, dtype=torch.bfloat16):
 def pretrained_model(layers=2, vocabulary=1024):
     """The start of SmolLM2-135M, small enough to carry to a machine with no network."""
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.bfloat16, num_hidden_layers=layers
+        PRETRAINED, dtype=torch.bfloat16, num_hidden_layers=layers
     )
     model.resize_token_embeddings(vocabulary)
     return model
@@ -128,19 +129,27 @@ def _spread(scales, shape):
 def _decode(parts):
     if "qweight" in parts:
         if parts["qweight"].shape[1] == parts["scales"].shape[1]:  # GPTQ
-            codes, zeros = _fields(parts["qweight"].T), _fields(parts["qzeros"]).T + 1
+            bits = 32 * len(parts["qweight"]) // len(parts["g_idx"]) if "g_idx" in parts else 4
+            codes, zeros = _fields(parts["qweight"].T, bits), _fields(parts["qzeros"], bits).T + 1
+            if "g_idx" in parts:
+                return (codes - zeros[:, parts["g_idx"]]) * parts["scales"].T[:, parts["g_idx"]].float()
         else:
             codes, zeros = (_fields(parts[name], order=AWQ_ORDER).T for name in ("qweight", "qzeros"))
         return (codes - _spread(zeros, codes.shape)) * _spread(parts["scales"].T, codes.shape)
     values = parts.get("weight", parts.get("weight_packed"))
     scales = parts.get("weight_scale", parts.get("weight_scale_inv"))
     if values.dtype == torch.int32:
-        codes = _fields(values)
-        zeros = _spread(_fields(parts["weight_zero_point"].T).T, codes.shape) if "weight_zero_point" in parts else 8
+        bits = 32 * values.shape[1] // int(parts["weight_shape"][1])
+        codes = _fields(values, bits)
+        zeros = (
+            _spread(_fields(parts["weight_zero_point"].T).T, codes.shape)
+            if "weight_zero_point" in parts
+            else 2 ** (bits - 1)
+        )
         values = codes - zeros
     elif values.dtype == torch.uint8:
         values = E2M1[_fields(values)] * parts.get("weight_scale_2", 1) / parts.get("weight_global_scale", 1)
-        scales = torch.exp2(scales.float() - 127) if scales.dtype == torch.uint8 else scales
+    scales = torch.exp2(scales.float() - 127) if scales.dtype == torch.uint8 else scales
     return values.float() * _spread(scales, values.shape)
 
 

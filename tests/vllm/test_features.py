@@ -11,7 +11,8 @@ from checkpoints import save_adapter, tolerance
 from cpu_engine import TOKENS, Engine
 from gemmsmith.vllm import _hooks, _survey
 from gemmsmith.vllm._gating import gating_of
-from models import dequantised, distance, reference_logits, save_tensors, tensors_in
+from huggingface_hub import snapshot_download
+from models import PRETRAINED, dequantised, distance, reference_logits, save_tensors, tensors_in
 from torch import nn
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers import activation
@@ -45,6 +46,64 @@ def test_one_compiled_graph_serves_every_token_count(checkpoint, format_, vllm_q
     (graph,) = graphs
     products = [sum(name.startswith(f"gemmsmith.{op}.") for name in graph) for op in ("linear", "linear_fp8")]
     assert products == ([0, 4] if vllm_quantizer else [4, 0])
+
+
+@pytest.mark.parametrize(("format_", "fused"), [("bf16", 0), ("ct_fp8_channel", 2), ("fp8_block", 2), ("ct_w8a8", 2)])
+@pytest.mark.parametrize("implementation", ["auto", "transformers"])
+def test_the_compiler_gives_norms_the_sum_before_and_the_codes_after(checkpoint, implementation, format_, fused):
+    from torch._dynamo.backends.common import aot_autograd
+    from vllm.platforms import current_platform
+
+    folder, targets, residuals = checkpoint("qwen3", format_), [], []
+    engine = Engine(folder, model_impl=implementation)
+
+    def compiler(module, inputs):
+        engine.config.compilation_config.inductor_compile_config[current_platform.pass_key](module.graph)
+        module.graph.lint()
+        module.recompile()
+        targets.extend(str(node.target) for node in module.graph.nodes)
+        residuals.extend(
+            node.args[1] is not None for node in module.graph.nodes if "gemmsmith.norm" in str(node.target)
+        )
+        return module
+
+    torch.compiler.reset()
+    forward = torch.compile(engine.model.forward, backend=aot_autograd(fw_compiler=compiler), fullgraph=True)
+    assert distance(engine.logits(TOKENS, forward), reference_logits(folder, TOKENS)) < tolerance(format_)
+    counts = [targets.count(f"gemmsmith.{op}.default") for op in ("norm_linear", "norm", "linear")]
+    assert counts == [fused, 3 - fused, 4 - fused] and residuals == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "count"),
+    [
+        ("qwen3", {}, 3),
+        ("gemma3", {}, 5),
+        ("qwen3", {"leave": ["model.norm"]}, 2),
+        ("qwen3", {"fuse": False}, 0),
+        ("qwen3", {"vllm_quantizer": True}, 0),
+    ],
+)
+def test_the_norms_of_the_residual_stream_are_taken(checkpoint, architecture, options, count):
+    assert len(Engine(checkpoint(architecture, "bf16"), options).report.norms) == count
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_whole_pretrained_model_is_as_near_to_fp32_with_fusion_as_without(dtype):
+    folder = snapshot_download(PRETRAINED, allow_patterns=["config.json", "model.safetensors"])
+    expected = reference_logits(folder, TOKENS)
+    ours = Engine(folder, dtype=dtype)
+    stock = Engine(folder, {"force": False}, dtype=dtype)
+    assert len(ours.report.norms) == 61 and not stock.report.taken
+    assert distance(ours.logits(), expected) < 1.1 * distance(stock.logits(), expected)
+
+
+@pytest.mark.parametrize(("architecture", "format_"), [("llama", "ct_int4"), ("gpt_oss", "mxfp4")])
+def test_4_bit_weights_meet_fp8_only_on_request(checkpoint, architecture, format_):
+    folder = checkpoint(architecture, format_)
+    expected = reference_logits(folder, TOKENS)
+    usual, asked = (distance(Engine(folder, {"fp8_activations": flag}).logits(), expected) for flag in (False, True))
+    assert usual < tolerance(format_) and 1.5 * usual < asked < tolerance("fp8")
 
 
 def test_compiled_graphs_are_cached_apart_for_each_way_to_run(checkpoint):
@@ -110,7 +169,7 @@ def test_a_lora_adapter_adds_its_term(checkpoint, tmp_path, format_, lossless):
         ("llama", "bf16", {"force": False}, {}, "lm_head", "kernels for the CPU are faster"),
         ("llama", "bf16", {"leave": ["*.gate_up_proj"]}, {}, "gate_up_proj", '"leave" names it'),
         ("llama", "bf16", {}, {"cpu_offload_gb": 1}, "lm_head", "offloaded"),
-        ("llama", "ct_int8", {}, {}, "o_proj", "8 bits"),
+        ("llama", "ct_int6", {}, {}, "o_proj", "6 bits"),
         ("qwen3_moe", "bf16", {}, {"enable_lora": True}, "routed_experts", "LoRA"),
     ],
 )

@@ -6,8 +6,9 @@ from checkpoints import FORMATS, tolerance
 from cpu_engine import TOKENS, Engine
 from models import ARCHITECTURES, distance, reference_logits, tensors_in
 
-DENSE = [name for name in FORMATS if name not in ("mxfp4", "ct_int8")]
-ROUTED = [name for name in DENSE if not name.startswith("by_")]
+# vLLM 0.36 itself refuses act-order, and experts with weight-only FP8.
+DENSE = [name for name in FORMATS if name not in ("mxfp4", "ct_int6", "gptq_act_order")]
+ROUTED = [name for name in DENSE if not name.startswith("by_") and name != "ct_weights_only"]
 CASES = [
     ("smollm2", "bf16"),
     *(("llama", name) for name in DENSE),
@@ -56,7 +57,9 @@ def test_experts_of_a_shape_that_marlin_refuses(checkpoint, monkeypatch, format_
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3_moe"])
-@pytest.mark.parametrize("format_", ["bf16", "ct_fp8_channel", "fp8_block", "ct_int4", "awq", "modelopt_nvfp4"])
+@pytest.mark.parametrize(
+    "format_", ["bf16", "ct_fp8_channel", "fp8_block", "ct_int4", "awq", "modelopt_nvfp4", "ct_int8"]
+)
 def test_no_weight_is_held_twice(checkpoint, architecture, format_):
     folder = checkpoint(architecture, format_)
     stored = sum(tensor.nbytes for tensor in tensors_in(folder).values())
@@ -67,6 +70,7 @@ RELOADED = [
     *[("qwen3", "bf16"), ("biased", "awq"), ("llama", "fp8_tensor"), ("llama", "ct_nvfp4"), ("llama", "gptq")],
     *(("qwen3_moe", name) for name in ("ct_fp8_channel", "modelopt_nvfp4", "ct_int4_zeros")),
     *[("glm4_moe", "fp8_block"), ("glm4_moe", "bf16"), ("gpt_oss", "mxfp4")],
+    *[("llama", "gptq_8"), ("llama", "ct_w8a8"), ("qwen3_moe", "ct_int8")],
 ]
 
 

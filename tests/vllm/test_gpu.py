@@ -2,16 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import torch
 from checkpoints import FORMATS, save_adapter, tolerance
 from gpu_engine import ARGUMENTS, FORCED_TOKEN, PROMPTS, STEPS
-from models import dequantised, distance, reference_logits, tensors_in
+from models import dequantised, distance, reference_logits, save_tensors, tensors_in
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -78,6 +80,19 @@ def test_a_pretrained_model_is_as_near_to_fp32_as_stock_and_tunes_once(checkpoin
     assert torch.equal(again["logits"], ours["logits"])
 
 
+@pytest.mark.parametrize("format_", ["bf16", "fp16", "ct_fp8_channel", "fp8_block"])
+def test_fused_norms_keep_outliers_as_near_to_fp32_as_stock(checkpoint, both, tmp_path, format_):
+    folder = shutil.copytree(checkpoint("qwen3", format_), tmp_path / "outliers")
+    tensors = tensors_in(folder)
+    tensors["model.embed_tokens.weight"][::3, 5::64] *= 1000
+    save_tensors(folder, tensors)
+    ours, stock = both(folder)
+    assert len(ours["report"]["norms"]) == 3
+    expected = reference(folder)
+    check("stock from FP32", stock["logits"], expected, tolerance(format_))
+    check("ours from FP32", ours["logits"], expected, 1.25 * distance(stock["logits"], expected))
+
+
 def test_the_variable_reaches_an_engine_in_another_process(checkpoint, tmp_path):
     arguments = ARGUMENTS | {"enforce_eager": True}
     program = f"import vllm; vllm.LLM({str(checkpoint('llama', 'ct_int4'))!r}, **{arguments!r})"
@@ -131,9 +146,17 @@ def test_reloading_and_sleeping_give_stock_results(checkpoint, serve, architectu
         ("qwen3_moe", "gptq", False),
         ("qwen3_moe", "awq", False),
         ("glm4_moe", "fp8_block", False),
+        ("llama", "gptq_act_order", True),
+        ("llama", "ct_weights_only", False),
+        ("qwen3_moe", "gptq_8", False),
+        ("qwen3_moe", "ct_w8a8", False),
+        ("qwen3_moe", "ct_int4_fp8", False),
+        ("llama", "ct_mxfp8", False),
     ],
 )
 def test_a_checkpoint_gives_its_logits(checkpoint, serve, architecture, format_, is_compiled):
+    if format_ == "gptq_act_order" and version("vllm") >= "0.36":
+        pytest.skip("this vLLM refuses act-order")
     folder = checkpoint(architecture, format_)
     # Only a compiled graph uses vLLM's quantiser.
     options = UNTUNED["additional_config"]["gemmsmith"] | {"vllm_quantizer": True}

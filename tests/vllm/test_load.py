@@ -10,6 +10,7 @@ from models import distance, random_model, reference_logits, tensors_in
 TOKENS = list(range(3, 35))
 DENSE = [name for name, (_, weights) in FORMATS.items() if weights and name != "mxfp4"]
 EXPERTS = ["bf16", "fp8_block", "gptq", "awq", "modelopt_nvfp4", "ct_int4_zeros", "ct_fp8_channel"]
+EXPERTS += ["gptq_act_order", "gptq_8", "ct_w8a8", "ct_mxfp8", "ct_int4_fp8", "ct_weights_only"]
 
 
 @pytest.fixture(autouse=True)

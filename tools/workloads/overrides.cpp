@@ -9,7 +9,9 @@
 namespace gs {
 
 void erase_format_fields(Fields& fields) {
-  for (const char* bound : {"activations", "layout", "group_size", "zero_points"}) fields.erase(bound);
+  for (const char* bound :
+       {"activations", "layout", "group_size", "zero_points", "scale_format", "act_order", "rounding"})
+    fields.erase(bound);
 }
 
 void check_overrides(const Fields& overrides, const std::vector<WorkItem>& items) {

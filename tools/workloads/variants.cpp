@@ -30,8 +30,47 @@ void pad_gated_blocks(WorkItem& item) {
   if (gates(item.fields)) item.variants.push_back({{{width, padded}}});
 }
 
+// vLLM converts FP16 scales to the model's BF16 as it loads them.
+void add_bf16_scale_variants(WorkItem& item) {
+  const bool is_moe = item.fields.has("intermediate");
+  if (word_field(item.fields, "scale_format", Format::kBf16) != Format::kFp16 ||
+      word_field(item.fields, is_moe ? "activations" : "output", Format::kBf16) == Format::kFp16)
+    return;
+  std::vector<WorkVariant> variants = item.variants;
+  variants.emplace_back();
+  for (WorkVariant& variant : variants) {
+    if (variant.changes.has("op")) continue;
+    variant.changes.set("scale_format", "bf16");
+    item.variants.push_back(std::move(variant));
+  }
+}
+
+// For few tokens the same weights may be faster without quantising x, in the layer and in each of its variants.
+void add_unrounded_variants(WorkItem& item) {
+  const bool is_moe = item.fields.has("intermediate");
+  const char* rounding = is_moe ? "rounding" : "activations";
+  const std::string dtype = item.fields.text(is_moe ? "activations" : "output") == "fp16" ? "fp16" : "bf16";
+  std::vector<WorkVariant> rounded = item.variants;
+  rounded.emplace_back();
+  for (WorkVariant& variant : rounded) {
+    if (variant.changes.has("op")) continue;
+    const Fields fields = overridden(item.problem->fields(), variant.changes);
+    const Format weights = word_field(fields, "weights", Format::kBf16);
+    const Format usual = is_moe && is_fp8(weights) ? default_product(weights)->activations
+                                                   : word_field(fields, "activations", Format::kBf16);
+    if (is_unscaled(word_field(fields, rounding, usual))) continue;
+    variant.changes.set("activations", dtype);
+    variant.changes.set(rounding, dtype);
+    variant.changes.set("max_m", most_unrounded_tokens(weights));
+    item.variants.push_back(std::move(variant));
+  }
+}
+
 Fields variant_fields(const WorkItem& item, Fields changes, const Fields& overrides) {
   changes.erase("name");
+  if (changes.has("max_m") && changes.integer("max_m") < 1)
+    bad_input("\"max_m\" is {}, but must be positive", changes.integer("max_m"));
+  changes.erase("max_m");
   if (changes.has("op")) return changes;
   for (const auto& [name, value] : changes) {
     if (!operation_has_field(item.fields.text("op"), name))
@@ -44,6 +83,8 @@ Fields variant_fields(const WorkItem& item, Fields changes, const Fields& overri
 
 void add_format_variants(WorkItem& item) {
   pad_gated_blocks(item);
+  add_bf16_scale_variants(item);
+  add_unrounded_variants(item);
   if (item.fields.text("op") != "gemm") return;
   std::set<std::string> formats = {item.fields.text("activations")};
   for (const WorkVariant& variant : item.variants) {
@@ -87,9 +128,11 @@ std::vector<WorkItem> with_variants_as_items(const std::vector<WorkItem>& items)
   for (const WorkItem& item : items) {
     all.push_back(item);
     for (const auto& [changes, problem] : item.variants) {
-      if (!covered.emplace(problem->key().describe(), item.m).second) continue;
+      std::vector<int64_t> m = item.m;
+      std::erase_if(m, [most = changes.integer_or("max_m", m.back())](int64_t tokens) { return tokens > most; });
+      if (m.empty() || !covered.emplace(problem->key().describe(), m).second) continue;
       const std::string name = changes.has("name") ? to_text(*changes.find("name")) : item.name;
-      all.push_back({.name = name, .fields = problem->fields(), .m = item.m, .count = 0, .problem = problem});
+      all.push_back({.name = name, .fields = problem->fields(), .m = m, .count = 0, .problem = problem});
     }
   }
   return all;

@@ -1,4 +1,5 @@
-// The other problems that engines run for a layer: with another epilogue, in parts, or to quantise its input.
+// The other problems that engines run for a layer: with another epilogue, in parts, or to normalise or quantise its
+// input.
 #pragma once
 
 #include "tools/workloads/common/work_item.h"

@@ -15,6 +15,7 @@ GATED_FORMS = {
     "NewGELUActivation": "geglu_tanh",
     "PytorchGELUTanh": "geglu_tanh",
 }
+_PLAIN_FORMS = {"ReLUSquaredActivation": "relu2", "ReLU": "relu", "SiLU": "silu", "SiLUActivation": "silu"}
 
 
 def _choices(module: Any, name: str) -> list[float | None]:
@@ -46,8 +47,8 @@ def _computes(module: Any, options: dict[str, Any]) -> bool:
 def experts_options(module: Any) -> dict[str, Any]:
     """Those of MoE that describe its activation. Its attributes suggest some, and a trial decides."""
     activation = type(getattr(module, "act_fn", None)).__name__
-    if not module.has_gate and activation == "ReLUSquaredActivation":
-        return {"nonlinearity": "relu2"}
+    if not module.has_gate and activation in _PLAIN_FORMS:
+        return {"nonlinearity": _PLAIN_FORMS[activation]}
     form = {"nonlinearity": GATED_FORMS.get(activation, "swiglu")}
     if not module.is_concatenated:
         form["gate_order"] = "interleaved"
@@ -56,4 +57,4 @@ def experts_options(module: Any) -> dict[str, Any]:
         options = form | {name: value for name, value in settings.items() if value is not None}
         if module.has_gate and _computes(module, options):
             return options
-    raise NotImplementedError("its activation is not a SwiGLU, GeGLU or squared ReLU that we compute")
+    raise NotImplementedError("its activation is not a SwiGLU, GeGLU, SiLU, ReLU or squared ReLU that we compute")

@@ -9,15 +9,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gemmsmith.torch._checkpoint import (
-    Config,
-    Stored,
-    fuse,
-    read,
-    stack,
-    with_whole_column_blocks,
-    with_whole_row_blocks,
-)
+from gemmsmith.torch._checkpoint import read
+from gemmsmith.torch._config import Config
+from gemmsmith.torch._stored import Stored, fuse, stack, with_whole_column_blocks, with_whole_row_blocks
 
 GPT_OSS_OPTIONS: dict[str, Any] = {"gate_order": "interleaved", "gate_alpha": 1.702, "gate_beta": 1.0, "limit": 7.0}
 
@@ -73,12 +67,7 @@ def _read_apart(tensors: Mapping[str, Tensor], config: Config | None) -> Experts
     def matrix(expert: int, role: str) -> Stored:
         if (expert, role) not in modules:
             raise ValueError(f"expert {expert} has no {role} projection")
-        stored = read(modules[expert, role], config)
-        if stored.input_order is not None:
-            raise NotImplementedError(
-                "act-order (desc_act) experts are not supported: each orders its input differently"
-            )
-        return stored
+        return read(modules[expert, role], config)
 
     def gate_and_up(expert: int) -> Stored:
         gate, up = matrix(expert, "gate"), matrix(expert, "up")
@@ -97,7 +86,9 @@ def _read_apart(tensors: Mapping[str, Tensor], config: Config | None) -> Experts
 
 def _with_groups_of(other: Stored, matrix: Stored) -> Stored:
     """A row that is one group long was read as having no groups."""
-    return replace(matrix, group_size=matrix.k) if (matrix.group_size, other.group_size) == (-1, matrix.k) else matrix
+    if other.group_size != matrix.k or (matrix.format, matrix.group_size) not in (("int4", -1), ("int8", None)):
+        return matrix
+    return replace(matrix, format=other.format, group_size=matrix.k)
 
 
 def are_apart(names: Iterable[str]) -> bool:

@@ -14,11 +14,12 @@ from gemmsmith.torch import _checkpoint as checkpoint
 from gemmsmith.torch import _lossless as lossless
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
-from gemmsmith.torch._checkpoint import Config, Stored
+from gemmsmith.torch._config import Config
 from gemmsmith.torch._module import WeightModule, copy_in_place
 from gemmsmith.torch._operators import linear, linear_fp8
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of, text_of
 from gemmsmith.torch._runners import prepare
+from gemmsmith.torch._stored import Stored, check_same_order, fuse, with_whole_row_blocks
 
 
 def _transposed(tensors: weights.Tensors) -> dict[str, Tensor]:
@@ -46,15 +47,21 @@ def _gate_and_up(parts: list[Stored], nonlinearity: str, gate_order: str) -> lis
         raise ValueError(f'"parts" have {parts[0].n} and {parts[1].n} rows, but a gate and an up part must be alike')
     if gate_order == "interleaved":
         raise ValueError('"gate_order" is interleaved, but two parts are a gate and an up part, one after the other')
-    return [checkpoint.with_whole_row_blocks(part) for part in parts]
+    return [with_whole_row_blocks(part) for part in parts]
 
 
 def _operands_for(problem: Gemm, stored: Stored) -> list[Tensor | None]:
-    weight, scales = stored.values, stored.scales
-    if is_packed(problem):
+    def packer() -> tuple[Any, int]:
         op = prepare(text_of(problem), stored.values.device, 1)
-        weight, scales = weights.pack(op.pack, op.packed_bytes, stored, op.problem.activations), stored.factors
-    return [None if tensor is None else tensor.contiguous() for tensor in (weight, scales, stored.bias)]
+        return op.pack, op.packed_bytes
+
+    weight, scales, order = weights.operands_of(stored, problem, packer)
+    others = (stored.factors if scales is None else scales, stored.bias)
+    return [
+        weight,
+        *(None if each is None else each.contiguous() for each in others),
+        *([] if order is None else [order]),
+    ]
 
 
 class Linear(WeightModule):
@@ -64,12 +71,12 @@ class Linear(WeightModule):
     within it ("weight", "weight_scale", ...). Several are fused along N. `quantize` rounds 16-bit weights to "nvfp4" or
     "fp8_row", or with "lossless" packs BF16 into 12 bits; weights that do not fit stay plain, with a warning that has
     the `name`.
-    `config` is the model's quantization_config, which GPTQ and AWQ need. `options` are the fields of Gemm that the
+    `config` is the model's quantization_config, which GPTQ and AWQ need. `fp8_activations` lets INT4 and MXFP4
+    weights meet activations rounded to FP8, which is faster for many tokens. `options` are the fields of Gemm that the
     weights do not settle, such as `nonlinearity`.
     """
 
     part_rows: tuple[int, ...] = ()
-    _sorts_inputs = False  # by the parameter `input_order`, for act-order weights
 
     # What swap_layers made it from: the names of the layers that it fuses, and a weight that it shared before rounding.
     part_names: tuple[str, ...] = ()
@@ -81,6 +88,7 @@ class Linear(WeightModule):
         dtype: torch.dtype | None = None,
         quantize: str | None = None,
         config: Config | None = None,
+        fp8_activations: bool = False,
         name: str = "a linear layer",
         **options: Any,
     ) -> None:
@@ -93,14 +101,14 @@ class Linear(WeightModule):
         self.part_rows = tuple(part.n for part in read)
         nonlinearity = options.get("nonlinearity", "none")
         read = _gate_and_up(read, nonlinearity, options.get("gate_order", "first"))
-        stored = checkpoint.fuse([weights.quantized(part, quantize) for part in read])
+        stored = fuse([weights.quantized(part, quantize) for part in read])
         problem = Gemm(
             n=stored.n,
             k=stored.k,
             max_m=0,
             output=FORMAT_OF[self.dtype],
             bias="none" if stored.bias is None else "channel",
-            **weights.problem_fields(stored, self.dtype),
+            **weights.problem_fields([stored], self.dtype, fp8_activations),
             **options,
         )
         self.in_features = stored.k
@@ -111,13 +119,11 @@ class Linear(WeightModule):
             operands = _operands_for(problem, stored)
         # Code that reads a layer's `weight` must not take codes for values.
         names = ("weight" if stored.format in DTYPE_OF and not is_packed(problem) else "codes", "scales", "bias")
-        held = dict(zip(names, operands, strict=True))
+        held = dict(zip((*names, "input_order"), operands, strict=False))
         self.source_is_transposed = len(parts) == 1 and patterns.is_conv1d(parts[0])
         if self.source_is_transposed and (weight := held.get("weight")) is not None:
             held["weight"], self._transposed = weight.mT, ("weight",)
         self._hold(problem, held)
-        if stored.input_order is not None:
-            self.input_order, self._sorts_inputs = torch.nn.Parameter(stored.input_order, requires_grad=False), True
 
     def _set_problem(self, text: str) -> None:
         super()._set_problem(text)
@@ -125,16 +131,14 @@ class Linear(WeightModule):
         self.width = out_width(problem.n, problem.nonlinearity)  # `out_features`, and any padding
 
     def forward(self, x: Tensor, x_scales: Tensor | None = None) -> Tensor:
-        """With FP8 weights, x may be FP8 codes, with their `x_scales`: for the tensor, each token or each block."""
+        """Where activations have 8 bits, x may be codes, with their `x_scales`: for the tensor, each token or each block."""
         dtype = None
-        if self._sorts_inputs and x.shape[-1:] == (self.in_features,):  # the operator refuses another width
-            x = x.index_select(-1, self.input_order)
         if self._casts_inputs or torch._C._is_any_autocast_enabled():
-            x, (weight, scales, bias), problem, dtype = self._cast(x)
+            x, (weight, scales, bias, *order), problem, dtype = self._cast(x)
         else:
-            (weight, scales, bias), problem = self.operands(), self.problem
+            (weight, scales, bias, *order), problem = self.operands(), self.problem
         if x_scales is None:
-            out = linear(x, weight, scales, bias, self.width, problem)
+            out = linear(x, weight, scales, bias, self.width, problem, *order)
         else:
             out = linear_fp8(x, x_scales, weight, scales, bias, self.width, problem)
         if self.width != self.out_features:
@@ -170,19 +174,14 @@ class Linear(WeightModule):
         read = _gate_and_up(read, problem.nonlinearity, problem.gate_order)
         for part in read:
             weights.check_fits(replace(part, n=sum(each.n for each in read)), problem, problem.n, problem.k)
-            if part.input_order is not None and not self._sorts_inputs:
-                raise ValueError("the new weights are act-order (desc_act), but the layer was made for ordinary ones")
-        checkpoint.check_same_order(read)
+        check_same_order(read)
         if self.is_lossless:
-            _operands_for(problem, checkpoint.fuse(read))  # only packing can tell whether they fit
+            _operands_for(problem, fuse(read))  # only packing can tell whether they fit
         return read
 
     def load_weights(self, *parts: weights.Source, config: Config | None = None) -> None:
         """Takes new `parts` in place: they are fused, rounded and packed as this layer's were."""
         problem = problem_of(self.problem)
         read = self.check_weights(*parts, config=config)
-        stored = checkpoint.fuse([weights.rounded_for(problem, part) for part in read])
+        stored = fuse([weights.rounded_for(problem, part) for part in read])
         copy_in_place(zip(self.operands(), _operands_for(problem, stored), strict=True))
-        if self._sorts_inputs:
-            order = torch.arange(stored.k) if stored.input_order is None else stored.input_order
-            copy_in_place([(self.input_order, order)])

@@ -20,6 +20,7 @@ def load(
     unquantized: Iterable[str] = UNQUANTIZED,
     fuse: bool = True,
     batch_invariant: bool = False,
+    fp8_activations: bool = False,
 ) -> Any:
     """The transformers model in a checkpoint's folder, with its layers swapped. They are read one after another.
 
@@ -32,4 +33,6 @@ def load(
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     options = {"quantize": quantize, "unquantized": unquantized, "fuse": fuse, "batch_invariant": batch_invariant}
-    return swapped_model(Path(folder).expanduser(), torch.device(device), dtype, **options)
+    return swapped_model(
+        Path(folder).expanduser(), torch.device(device), dtype, fp8_activations=fp8_activations, **options
+    )

@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from gemmsmith.torch._checkpoint import Config
+from gemmsmith.torch._config import Config
 
 _INDEX, _SINGLE = "model.safetensors.index.json", "model.safetensors"
 # Where AutoGPTQ and AutoAWQ put their settings before config.json had them, and the method that each implies.

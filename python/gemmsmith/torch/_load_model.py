@@ -14,7 +14,7 @@ import transformers
 from torch import nn
 
 from gemmsmith.torch import _patterns as patterns
-from gemmsmith.torch._checkpoint import Config
+from gemmsmith.torch._config import Config
 from gemmsmith.torch._load_folder import Folder, json_object, owned
 from gemmsmith.torch._load_placement import Group, Placement, place
 from gemmsmith.torch._load_reader import Reader

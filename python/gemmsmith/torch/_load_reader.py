@@ -9,11 +9,13 @@ from torch import Tensor
 from gemmsmith._formats import FORMATS, round_up
 from gemmsmith.torch import _checkpoint as checkpoint
 from gemmsmith.torch import _patterns as patterns
-from gemmsmith.torch._checkpoint import Config, Stored
+from gemmsmith.torch._config import Config
 from gemmsmith.torch._experts import Experts, read_experts
 from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._load_folder import Folder
 from gemmsmith.torch._load_placement import Group
+from gemmsmith.torch._stored import Stored
+from gemmsmith.torch._weights import is_exact_in
 
 
 class Reader:
@@ -22,13 +24,12 @@ class Reader:
         self.rounded_scales: torch.dtype | None = None
 
     def _in_dtype(self, stored: Stored) -> Stored:
-        """INT4's scales are 16-bit tensors of the model like any other, and the kernels need them in its dtype."""
-        if FORMATS[stored.format].scaling != "group" or stored.scales is None:
+        """The kernels take INT4's scales in FP16 or the model's dtype. Others follow it, as all its tensors do."""
+        if stored.format != "int4" or stored.scales is None or stored.scales.dtype == torch.float16:
             return stored
-        scales = stored.scales.to(self.dtype)
-        if not torch.equal(scales.to(stored.scales.dtype), stored.scales):
+        if not is_exact_in(stored.scales, self.dtype):
             self.rounded_scales = stored.scales.dtype
-        return replace(stored, scales=scales)
+        return replace(stored, scales=stored.scales.to(self.dtype))
 
     def matrix(self, group: Group) -> Stored:
         return self._in_dtype(checkpoint.read(self.folder.read(group.names, self.device), self.config))
@@ -59,7 +60,7 @@ class Reader:
         return Experts(self._in_dtype(w1), self._in_dtype(w2), first_id)
 
     def dequantised(self, group: Group) -> Tensor:
-        layer = Linear(self.matrix(group), dtype=self.dtype)
+        layer = Linear(replace(self.matrix(group), inputs="bf16"), dtype=self.dtype)
         return layer(torch.eye(layer.in_features, dtype=self.dtype, device=self.device)).T.contiguous()
 
     def fill(self, group: Group, module: Any) -> None:

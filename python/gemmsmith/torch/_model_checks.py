@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gemmsmith.torch import _patterns as patterns
-from gemmsmith.torch._checkpoint import Config
+from gemmsmith.torch._config import Config
 
 _E4M3_MAX = torch.finfo(torch.float8_e4m3fn).max
 _ADVICE = (

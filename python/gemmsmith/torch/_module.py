@@ -11,6 +11,7 @@ from gemmsmith._formats import GATED
 from gemmsmith.torch._problems import (
     DTYPE_OF,
     HALVES,
+    half_of,
     in_dtype,
     is_lossless,
     is_packed,
@@ -18,6 +19,7 @@ from gemmsmith.torch._problems import (
     text_of,
     with_fields,
 )
+from gemmsmith.torch._rounding import unrounded
 from gemmsmith.torch._runners import prepare
 
 _PACKING_MARKS = ("packed_for", "packed_layout_version")
@@ -28,9 +30,10 @@ def packed_for(problem: Any) -> str:
     """What packed bytes depend on. Modules that differ in it can have tensors of the same shapes."""
     gating = problem.gate_order if problem.nonlinearity in GATED else "none"
     sizes = (problem.n, problem.k) if isinstance(problem, Gemm) else (problem.intermediate, problem.hidden)
+    scales = "" if problem.scale_format in (None, half_of(problem)) else f", scales {problem.scale_format}"
     return (
-        f"{sizes[0]}x{sizes[1]} {problem.weights}, activations {problem.activations}, gate {gating}, "
-        f"groups {problem.group_size}, zero points {problem.zero_points}"
+        f"{sizes[0]}x{sizes[1]} {problem.weights}, activations {half_of(problem)}, gate {gating}, "
+        f"groups {problem.group_size}, zero points {problem.zero_points}{scales}"
     )
 
 
@@ -87,7 +90,7 @@ class WeightModule(nn.Module):
         problem = problem_of(text)
         self.problem = text
         self._problem_in = {dtype: text if dtype == self.dtype else in_dtype(text, dtype) for dtype in HALVES}
-        self._packed_dtype = DTYPE_OF[problem.activations] if is_packed(problem) else None
+        self._packed_dtype = DTYPE_OF[half_of(problem)] if is_packed(problem) else None
         self._casts_inputs = self._packed_dtype not in (None, self.dtype)
 
     def operands(self) -> list[Any]:
@@ -118,6 +121,8 @@ class WeightModule(nn.Module):
     def _prepare(self) -> None:
         if self._device.type in ("cpu", "cuda"):
             prepare(self.problem, self._device, 1)
+            if (other := unrounded(self.problem, self._device, 1)) is not None:
+                prepare(other, self._device, 1)
 
     def _cast(self, x: Tensor) -> tuple[Tensor, list[Any], str, torch.dtype]:
         """x, the operands and the problem as autocast or the packed weights want them, and the result's dtype."""
@@ -195,15 +200,15 @@ class WeightModule(nn.Module):
     def check_state(self, state: Mapping[str, Tensor], prefix: str) -> None:
         """Loading converts dtypes and may skip tensors, but codes mean nothing without their own scales."""
         self._check_packing(state, prefix)
-        names = (*self.operand_names, *_PACKING_MARKS, "input_order")
+        names = (*self.operand_names, *_PACKING_MARKS)
         own = {name: tensor for name in names if (tensor := getattr(self, name, None)) is not None}
         given = {key.removeprefix(prefix): tensor for key, tensor in state.items() if key.startswith(prefix)}
         for name in own.keys() & given.keys():
             if own[name].dtype != given[name].dtype and 1 in (own[name].element_size(), given[name].element_size()):
                 raise ValueError(f'"{prefix}{name}" is {given[name].dtype}, but this module holds {own[name].dtype}')
-        if "input_order" in given and "input_order" not in own:
-            raise ValueError(f'"{prefix}input_order" is of act-order weights, but this module holds ordinary ones')
         foreign = [name for name in given if name not in own]
+        if orders := [name for name in foreign if name.endswith("input_order")]:
+            raise ValueError(f'"{prefix}{orders[0]}" is of act-order weights, but this module holds ordinary ones')
         if foreign and self.operand_names[0] not in given:
             raise ValueError(
                 f'"{prefix}{foreign[0]}" cannot be copied into {"a quantised" if self.is_quantised else "this"} layer; '

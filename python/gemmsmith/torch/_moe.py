@@ -7,19 +7,20 @@ import torch
 from torch import Tensor
 
 import gemmsmith
-from gemmsmith._formats import GATED
+from gemmsmith._formats import GATED, formats_for_checkpoint
 from gemmsmith._moe import MATRICES, matrix_shapes
 from gemmsmith.torch import _lossless as lossless
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
 from gemmsmith.torch._activations import experts_options
-from gemmsmith.torch._checkpoint import Config, Stored
+from gemmsmith.torch._config import Config
 from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts, read_experts, transposed
 from gemmsmith.torch._module import WeightModule, copy_in_place
 from gemmsmith.torch._operators import moe
-from gemmsmith.torch._plans import MOE_OPERANDS
+from gemmsmith.torch._plans import MOE_OPERANDS, MOE_ORDERS
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of, text_of
 from gemmsmith.torch._runners import prepare
+from gemmsmith.torch._stored import Stored
 
 
 def _stock_names(problem: gemmsmith.MoE) -> dict[str, str]:
@@ -62,12 +63,15 @@ def _tensors_of(experts: weights.Source) -> tuple[weights.Tensors, dict[str, Any
 
 def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, Tensor | None]:
     operands: dict[str, Tensor | None] = dict.fromkeys(MOE_OPERANDS)
-    for name, matrix in zip(MATRICES, (w1, w2), strict=True):
-        if is_packed(problem):
-            op = prepare(text_of(problem), matrix.values.device, 1)
-            operands[name] = weights.pack(partial(op.pack, name), op.packed_bytes[name], matrix, op.problem.activations)
-        else:
-            operands[name], operands[f"{name}_scales"] = matrix.values, matrix.scales
+
+    def packer(name: str) -> tuple[Any, int]:
+        op = prepare(text_of(problem), w1.values.device, 1)
+        return partial(op.pack, name), op.packed_bytes[name]
+
+    for name, order_name, matrix in zip(MATRICES, MOE_ORDERS, (w1, w2), strict=True):
+        operands[name], operands[f"{name}_scales"], order = weights.operands_of(matrix, problem, partial(packer, name))
+        if order is not None:
+            operands[order_name] = order
         operands[f"{name}_bias"] = matrix.bias
     if w1.factors is not None and w2.factors is not None:
         gate_row, up_row = (-1, 0) if problem.gate_order == "last" else (0, -1)
@@ -90,8 +94,8 @@ class MoE(WeightModule):
 
     `experts` is transformers' module, or a checkpoint's tensors by their names under "experts.": stacked
     ("gate_up_proj", "down_proj", or gpt-oss's "gate_up_proj_blocks", ...) or apart ("0.gate_proj.weight", ...).
-    `dtype`, `quantize`, `config` and `name` are as for Linear. `options` are those of gemmsmith.MoE that the weights
-    do not settle.
+    `dtype`, `quantize`, `config`, `fp8_activations` and `name` are as for Linear. `options` are those of gemmsmith.MoE
+    that the weights do not settle.
     """
 
     def __init__(
@@ -102,6 +106,7 @@ class MoE(WeightModule):
         dtype: torch.dtype | None = None,
         quantize: str | None = None,
         config: Config | None = None,
+        fp8_activations: bool = False,
         first_expert: int | None = None,
         router_bias: Tensor | None = None,
         name: str = "a layer of experts",
@@ -121,8 +126,10 @@ class MoE(WeightModule):
         w1, w2 = weights.quantized(read.w1, quantize), weights.quantized(read.w2, quantize)
         if options.get("router", "none") != "none":
             options.setdefault("logit_format", FORMAT_OF[self.dtype])
-        fields = weights.problem_fields(w1, self.dtype, experts=True)
-        fields["zero_points"] |= w2.has_zero_points
+        fields = weights.problem_fields([w1, w2], self.dtype, fp8_activations)
+        if fields["activations"] != formats_for_checkpoint(w1.format, FORMAT_OF[self.dtype])[1]:
+            fields["rounding"] = fields["activations"]
+        fields["activations"] = FORMAT_OF[self.dtype]
         problem = gemmsmith.MoE(
             experts=len(w1.values),
             top_k=top_k,
@@ -184,7 +191,7 @@ class MoE(WeightModule):
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any, **named: Any) -> None:
         # Version 1 stored all experts under the operands' names.
-        for operand, name in zip(MOE_OPERANDS, self.operand_names, strict=True):
+        for operand, name in zip(MOE_OPERANDS, self.operand_names, strict=False):
             if operand != name and prefix + operand in state:
                 tensor = state.pop(prefix + operand)
                 state[prefix + name] = tensor.mT if name in self._transposed else tensor

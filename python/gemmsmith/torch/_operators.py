@@ -15,7 +15,15 @@ from torch.compiler import is_dynamo_compiling
 from gemmsmith import _core
 from gemmsmith.torch._capture import may_load_early
 from gemmsmith.torch._gradients import without_derivatives
-from gemmsmith.torch._plans import MOE_OPERANDS, plan_linear, plan_moe, scales_in_layout
+from gemmsmith.torch._plans import (
+    MOE_OPERANDS,
+    MOE_ORDERS,
+    plan_linear,
+    plan_moe,
+    plan_norm,
+    plan_norm_linear,
+    scales_in_layout,
+)
 from gemmsmith.torch._problems import DTYPE_OF, problem_of
 from gemmsmith.torch._runners import launchers
 
@@ -44,7 +52,7 @@ def _is_intercepted(x: Tensor) -> Any:
 
 def _launch(
     planner: Callable[..., _core.Plan | None],
-    problem: str,
+    problem: str | tuple[str, str],
     inputs: Sequence[Any],
     weights: Sequence[Tensor | None],
     number: int,
@@ -63,9 +71,11 @@ def _launch(
     return launch(stream, *inputs, *weights, number, loads_early)
 
 
-def _linear(x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str) -> Tensor:
-    out = _launch(plan_linear, problem, (x, None), (weight, scales, bias), width)
-    return _linear(x.contiguous(), weight, scales, bias, width, problem) if out is None else out
+def _linear(
+    x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str, *order: Tensor
+) -> Tensor:
+    out = _launch(plan_linear, problem, (x, None), (weight, scales, bias, *order), width)
+    return _linear(x.contiguous(), weight, scales, bias, width, problem, *order) if out is None else out
 
 
 def _linear_fp8(
@@ -89,34 +99,84 @@ def _moe(
     return out
 
 
-def _fake_linear(x: Tensor, *rest: Any) -> Tensor:
-    *_, width, problem = rest
+def _new_sum(x: Tensor, residual: Tensor | None) -> Tensor:
+    """An operator cannot return None."""
+    return x.new_empty(0 if residual is None else x.shape)
+
+
+def _launch_norm(
+    planner: Callable[..., Any], problem: Any, x: Tensor, residual: Tensor | None, weights: Sequence[Any], width: int
+) -> tuple[Tensor, Tensor]:
+    total = _new_sum(x, residual)
+    out = _launch(planner, problem, (x, residual, None if residual is None else total), weights, width)
+    if out is None:
+        return _launch_norm(
+            planner, problem, x.contiguous(), None if residual is None else residual.contiguous(), weights, width
+        )
+    return out, total
+
+
+def _norm(x: Tensor, residual: Tensor | None, weight: Tensor, problem: str) -> tuple[Tensor, Tensor]:
+    return _launch_norm(plan_norm, problem, x, residual, (weight,), 0)
+
+
+def _norm_linear(x: Tensor, residual: Tensor | None, weight: Tensor, norm: str, *rest: Any) -> tuple[Tensor, Tensor]:
+    *operands, width, problem = rest
+    return _launch_norm(plan_norm_linear, (norm, problem), x, residual, (weight, *operands), width)
+
+
+def _fake_linear(x: Tensor, weight: Any, scales: Any, bias: Any, width: int, problem: str, *_: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], width), dtype=DTYPE_OF[problem_of(problem).output])
 
 
-def _define(name: str, parameters: str, real: Callable[..., Tensor], fake: Callable[..., Tensor]) -> None:
-    torch.library.define(f"gemmsmith::{name}", f"({parameters}) -> Tensor")
+def _define(
+    name: str, parameters: str, real: Callable[..., Any], fake: Callable[..., Any], results: str = "Tensor"
+) -> None:
+    torch.library.define(f"gemmsmith::{name}", f"({parameters}) -> {results}")
     # Unlike torch.library.impl, this keeps torch.compile out of `real` after a graph break.
     torch.library.register_kernel(f"gemmsmith::{name}", ("cpu", "cuda"), real)
     torch.library.register_fake(f"gemmsmith::{name}", fake)
 
 
 _LINEAR_PARAMETERS = "Tensor weight, Tensor? scales, Tensor? bias, int width, str problem"
-_define("linear", f"Tensor x, {_LINEAR_PARAMETERS}", _linear, _fake_linear)
-_define("linear_fp8", f"Tensor codes, Tensor x_scales, {_LINEAR_PARAMETERS}", _linear_fp8, _fake_linear)
+_define("linear", f"Tensor x, {_LINEAR_PARAMETERS}, Tensor? input_order=None", _linear, _fake_linear)
+_define(
+    "linear_fp8",
+    f"Tensor codes, Tensor x_scales, {_LINEAR_PARAMETERS}",
+    _linear_fp8,
+    lambda codes, _, *rest: _fake_linear(codes, *rest),
+)
 _define(
     "moe",
     "Tensor x, Tensor routing, Tensor? routing_weights, int first_expert, str problem, "
-    + ", ".join(f"Tensor? {name}" for name in MOE_OPERANDS),
+    + ", ".join([*(f"Tensor? {name}" for name in MOE_OPERANDS), *(f"Tensor? {name}=None" for name in MOE_ORDERS)]),
     _moe,
     lambda x, *rest: x.new_empty(x.shape),
 )
+_NORM_PARAMETERS = "Tensor x, Tensor? residual, Tensor norm_weight, str norm_problem"
+_define(
+    "norm",
+    _NORM_PARAMETERS,
+    _norm,
+    lambda x, residual, *rest: (x.new_empty(x.shape), _new_sum(x, residual)),
+    "(Tensor, Tensor)",
+)
+# A compiler's pass makes it from a norm and a linear. The norm then writes the codes that the product reads.
+_define(
+    "norm_linear",
+    f"{_NORM_PARAMETERS}, {_LINEAR_PARAMETERS}",
+    _norm_linear,
+    lambda x, residual, _, __, *rest: (_fake_linear(x, *rest), _new_sum(x, residual)),
+    "(Tensor, Tensor)",
+)
 
 
-def linear(x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str) -> Tensor:
-    """The arguments after x are a Linear's `operands()`, `width` and `problem`."""
+def linear(
+    x: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, width: int, problem: str, *order: Tensor
+) -> Tensor:
+    """The arguments after x are a Linear's `operands()`, `width` and `problem`. Act-order's fourth operand is last."""
     run = torch.ops.gemmsmith.linear.default if _is_intercepted(x) else _linear
-    return without_derivatives(run(x, weight, scales, bias, width, problem), x, weight, scales, bias)
+    return without_derivatives(run(x, weight, scales, bias, width, problem, *order), x, weight, scales, bias)
 
 
 def linear_fp8(
@@ -126,6 +186,13 @@ def linear_fp8(
     run = torch.ops.gemmsmith.linear_fp8.default if _is_intercepted(codes) else _linear_fp8
     out = run(codes, x_scales, weight, scales, bias, width, problem)
     return without_derivatives(out, codes, x_scales, weight, scales, bias)
+
+
+def norm(x: Tensor, residual: Tensor | None, weight: Tensor, problem: str) -> tuple[Tensor, Tensor]:
+    """The normalised sum, and the sum itself, which is empty without a residual."""
+    out, total = (torch.ops.gemmsmith.norm.default if _is_intercepted(x) else _norm)(x, residual, weight, problem)
+    out = without_derivatives(out, x, residual, weight)
+    return out, total if residual is None else without_derivatives(total, x, residual)
 
 
 def moe(

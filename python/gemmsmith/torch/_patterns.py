@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, fx, nn
 
 from gemmsmith.torch._activations import GATED_FORMS
-from gemmsmith.torch._checkpoint import Config, as_mapping
+from gemmsmith.torch._config import Config, as_mapping
 
 QKV = ("q_proj", "k_proj", "v_proj")
 

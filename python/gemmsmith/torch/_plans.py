@@ -11,22 +11,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gemmsmith import Quantize, _core
+from gemmsmith import _core
 from gemmsmith._formats import FORMATS, FOUR_BIT, ceil_div, round_up
 from gemmsmith._gemm import out_width
 from gemmsmith.torch import _runners as runners
-from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of, with_fields
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, norm_for, problem_of, with_fields
+from gemmsmith.torch._rounding import is_faster, quantizer_for, unrounded
 
 MOE_OPERANDS = (
     *("w1", "w1_scales", "w1_alpha", "w1_gate_scales", "w1_bias"),
     *("w2", "w2_scales", "w2_alpha", "w2_bias", "router_bias"),
 )
+MOE_ORDERS = ("w1_input_order", "w2_input_order")
+"""They follow the operands of act-order experts."""
 
 _SCRATCH_ALIGNMENT = 256
 _SCALES_PER_TMA_ROW = 4  # each row of block scales starts on 16 bytes
 
 Place = tuple[int, int]
 """The number of a call's output, scratch or argument, and an offset into it in bytes."""
+
+Arguments = Mapping[str, tuple[int, Tensor | None]]
+"""By an array's name, its position among a call's arguments, and a view of it."""
+
+_OUT = {"out": (_core.OUTPUT, 0)}
 
 
 def _as_matrix(tensor: Tensor) -> Tensor | None:
@@ -56,9 +64,20 @@ class _Steps:
         self._steps: list[_core.Step] = []
         self._scratch_bytes = 0
 
-    def prepare(self, text: str) -> Any:
+    def _op(self, text: str) -> Any:
         constant_weights = self._loads_early and hasattr(problem_of(text), "constant_weights")
-        op = runners.prepare(text, self._device, self._m, constant_weights)
+        return runners.prepare(text, self._device, self._m, constant_weights)
+
+    def fastest(self, text: str, is_rounding_free: bool = False) -> str:
+        """The problem, or the same without rounding its activations."""
+        other = unrounded(text, self._device, self._m)
+        if other is None:
+            return text
+        rounded = [text, None if is_rounding_free else quantizer_for(text)]
+        return other if is_faster(self._op(other), [self._op(each) for each in rounded if each], self._m) else text
+
+    def prepare(self, text: str) -> Any:
+        op = self._op(text)
         self._scratch_bytes = max(self._scratch_bytes, op.workspace_bytes)
         return op
 
@@ -68,21 +87,29 @@ class _Steps:
         self._scratch_bytes = offset + size
         return _core.SCRATCH, offset
 
-    def add(
-        self, op: Any, arguments: Mapping[str, tuple[int, Tensor | None]], places: Mapping[str, Place], **numbers: int
-    ) -> None:
-        """`arguments` holds the position and a view of those that the call was given, and `places` the rest."""
+    def add(self, op: Any, arguments: Arguments, places: Mapping[str, Place], **numbers: int) -> None:
+        """`places` has the arrays that the call was not given."""
         given = {name: (position, view) for name, (position, view) in arguments.items() if view is not None}
         fields = op._checker(self._m).fields_of({name: view for name, (_, view) in given.items()})
         pointers = {name: (_core.FIRST_ARGUMENT + position, 0) for name, (position, _) in given.items()}
         self._steps.append(op._step({**fields, **numbers, "m": self._m}, {**pointers, **places}, op.workspace_bytes))
 
+    def add_pair(self, producer: Any, inputs: Arguments, product: Any, operands: Arguments) -> None:
+        """`producer` writes the activations of `product`: values, or codes and their scales."""
+        m, k, traits = self._m, product.problem.k, FORMATS[product.problem.activations]
+        x = self.allocate(m * k * traits.bits // 8)
+        if product.problem.activations in DTYPE_OF:
+            self.add(producer, inputs, {"out": x})
+            self.add(product, operands, {"x": x, **_OUT})
+            return
+        stride = round_up(m, _SCALES_PER_TMA_ROW) if traits.block else 0
+        scales = self.allocate(4 * (stride * ceil_div(k, traits.block) if traits.block else m))
+        self.add(producer, inputs, {"out": x, "scales": scales}, scale_stride=stride)
+        self.add(product, operands, {"x": x, "x_scales": scales, **_OUT}, x_scale_stride=stride)
+
     def plan(self, shape: tuple[int, ...], dtype: torch.dtype) -> _core.Plan:
         like = torch.empty(0, dtype=dtype, device=self._device)
         return _core.Plan(self._steps, partial(like.new_empty, shape), self._scratch_bytes if self._m else 0)
-
-
-_OUT = {"out": (_core.OUTPUT, 0)}
 
 
 def _is_one_scale(x: Tensor, x_scales: Tensor) -> bool:
@@ -121,53 +148,73 @@ def scales_in_layout(text: str, x_scales: Tensor) -> Tensor:
     return columns[:, :m].T.copy_(rows).view(x_scales.shape)
 
 
-def plan_linear(
-    text: str,
-    x: Tensor,
-    x_scales: Tensor | None,
-    weight: Tensor,
-    scales: Tensor | None,
-    bias: Tensor | None,
-    width: int,
-    loads_early: bool,
-) -> _core.Plan | None:
+def _product_operands(text: str, x: Tensor, width: int, position: int, *tensors: Tensor | None) -> Arguments:
+    """`tensors` are a Linear's operands, from this position on."""
     problem = problem_of(text)
     _check_width(x, problem.k)
     if width != (outputs := out_width(problem.n, problem.nonlinearity)):
         raise ValueError(f'"width" is {width}, but the problem has {outputs} outputs')
-    takes_codes = problem.activations not in DTYPE_OF
-    if x_scales is not None and not takes_codes:
+    scales_name = "channel_scales" if problem.weights in FOUR_BIT else "weight_scales"  # packed ones hold their own
+    return dict(zip(("weights", scales_name, "bias", "input_order"), enumerate(tensors, position), strict=False))
+
+
+def plan_linear(text: str, x: Tensor, x_scales: Tensor | None, weight: Tensor, *rest: Any) -> _core.Plan | None:
+    *others, width, loads_early = rest
+    problem, operands = problem_of(text), _product_operands(text, x, width, 2, weight, *others)
+    if x_scales is not None and problem.activations in DTYPE_OF:
         raise TypeError(f'"x_scales" is for FP8 codes, but these {problem.weights} weights take {problem.activations}')
     if x_scales is not None and problem.activations == "fp8_row" and _is_one_scale(x, x_scales):
         text = with_fields(text, activations="fp8")
     rows = _as_rows(x)
     if rows is None:
         return None
-    m = len(rows)
-    steps = _Steps(loads_early, weight.device, m)
+    steps = _Steps(loads_early, weight.device, len(rows))
+    if x_scales is None:
+        text = steps.fastest(text)
     product = steps.prepare(text)
-    scales_name = "channel_scales" if problem.weights in FOUR_BIT else "weight_scales"  # packed ones hold their own
-    operands = {"weights": (2, weight), scales_name: (3, scales), "bias": (4, bias)}
-
     if x_scales is not None:
         given = _given_scales(product.problem.activations, x, x_scales)
         if given is None:
             return None
         view, strides = given
         steps.add(product, {"x": (0, rows), "x_scales": (1, view), **operands}, _OUT, **strides)
-    elif takes_codes:
-        quantize = steps.prepare(
-            text_of(Quantize(k=problem.k, max_m=0, input=problem.output, output=problem.activations))
-        )
-        block = FORMATS[problem.activations].block
-        stride = round_up(m, _SCALES_PER_TMA_ROW) if block else 0
-        codes = steps.allocate(m * problem.k)
-        code_scales = steps.allocate(4 * (stride * ceil_div(problem.k, block) if block else m))
-        steps.add(quantize, {"x": (0, rows)}, {"out": codes, "scales": code_scales}, scale_stride=stride)
-        steps.add(product, operands, {"x": codes, "x_scales": code_scales, **_OUT}, x_scale_stride=stride)
+    elif quantizer := quantizer_for(text):
+        steps.add_pair(steps.prepare(quantizer), {"x": (0, rows)}, product, operands)
     else:
         steps.add(product, {"x": (0, rows), **operands}, _OUT)
     return steps.plan((*x.shape[:-1], width), DTYPE_OF[problem.output])
+
+
+def _norm_arguments(text: str, x: Tensor, residual: Tensor | None, total: Tensor | None, weight: Tensor) -> Any:
+    """None if they must be copied first."""
+    _check_width(x, problem_of(text).k)
+    if residual is not None and residual.shape != x.shape:
+        raise ValueError(f'"residual" has shape {tuple(residual.shape)}, but x has {tuple(x.shape)}')
+    given = enumerate(zip(("x", "residual", "residual_out"), (x, residual, total), strict=True))
+    rows = {name: (position, _as_rows(tensor)) for position, (name, tensor) in given if tensor is not None}
+    return None if any(view is None for _, view in rows.values()) else {**rows, "weight": (3, weight)}
+
+
+def plan_norm(text: str, x: Tensor, *rest: Any) -> _core.Plan | None:
+    arguments = _norm_arguments(text, x, *rest[:3])
+    if arguments is None:
+        return None
+    steps = _Steps(False, x.device, math.prod(x.shape[:-1]))
+    steps.add(steps.prepare(text), arguments, _OUT)
+    return steps.plan(tuple(x.shape), DTYPE_OF[problem_of(text).input])
+
+
+def plan_norm_linear(texts: tuple[str, str], x: Tensor, *rest: Any) -> _core.Plan | None:
+    residual, total, norm_weight, *others, width, loads_early = rest
+    arguments = _norm_arguments(texts[0], x, residual, total, norm_weight)
+    operands = _product_operands(texts[1], x, width, 4, *others)
+    if arguments is None:
+        return None
+    steps = _Steps(loads_early, x.device, math.prod(x.shape[:-1]))
+    product = steps.prepare(steps.fastest(texts[1], is_rounding_free=True))
+    norm = steps.prepare(norm_for(texts[0], product.problem.activations))
+    steps.add_pair(norm, arguments, product, operands)
+    return steps.plan((*x.shape[:-1], width), DTYPE_OF[product.problem.output])
 
 
 def plan_moe(text: str, x: Tensor, routing: Tensor, routing_weights: Tensor | None, *rest: Any) -> _core.Plan | None:
@@ -184,8 +231,8 @@ def plan_moe(text: str, x: Tensor, routing: Tensor, routing_weights: Tensor | No
         "x": (0, rows),
         "logits" if has_router else "ids": (1, _as_rows(routing)),
         "routing_weights": (2, None if routing_weights is None else _as_rows(routing_weights)),
-        **dict(zip(MOE_OPERANDS, enumerate(operands, 3), strict=True)),
+        **dict(zip((*MOE_OPERANDS, *MOE_ORDERS), enumerate(operands, 3), strict=False)),
     }
     steps = _Steps(loads_early, operands[0].device, len(rows))
-    steps.add(steps.prepare(text), arguments, _OUT, first_expert=first_expert)
+    steps.add(steps.prepare(steps.fastest(text)), arguments, _OUT, first_expert=first_expert)
     return steps.plan(tuple(x.shape), DTYPE_OF[problem.activations])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from gemmsmith.torch import _patterns as patterns
-from gemmsmith.torch._checkpoint import Config
+from gemmsmith.torch._config import Config
 from gemmsmith.torch._experts import are_apart, transposed
 from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._module import copy_in_place

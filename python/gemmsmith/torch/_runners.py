@@ -15,13 +15,14 @@ from gemmsmith.torch._capture import outside_capture
 from gemmsmith.torch._problems import problem_of
 
 _PATH_OPTIONS = ("cache", "registry", "misses")
+_FIRST_WITH_FP8 = 89
 
 _lock = threading.RLock()
 _options: dict[str, Any] = {}
 _runners: dict[torch.device, Runner] = {}
 _prepared: dict[tuple[str, torch.device, int, bool], Any] = {}
 
-launchers: dict[str, Callable[..., Any]] = {}
+launchers: dict[object, Callable[..., Any]] = {}
 """Each problem's `Launcher.launch`. Its plans hold prepared operations, so they are dropped with those."""
 
 
@@ -32,6 +33,12 @@ def runner_on(device: torch.device) -> Runner:
                 raise NotImplementedError(f"the tensors are on {device}, but must be on the CPU or a CUDA device")
             _runners[device] = Runner("host" if device.type == "cpu" else str(device), **_options)
         return _runners[device]
+
+
+def has_fp8(device: torch.device) -> bool:
+    major, minor = torch.cuda.get_device_capability(device)
+    limit = (_options.get("limits") or {}).get("compute_capability", _FIRST_WITH_FP8)
+    return bool(min(10 * major + minor, limit) >= _FIRST_WITH_FP8)
 
 
 def _max_m_for(m: int) -> int:

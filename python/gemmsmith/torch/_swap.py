@@ -19,6 +19,7 @@ from gemmsmith.torch._lossless import LOSSLESS
 from gemmsmith.torch._model_checks import check_globs, check_scales_were_loaded
 from gemmsmith.torch._module import WeightModule
 from gemmsmith.torch._moe import MoE
+from gemmsmith.torch._norm import replacement_for
 from gemmsmith.torch._problems import HALVES
 from gemmsmith.torch._saving import SaveOriginal
 from gemmsmith.torch._weights import check_quantize
@@ -248,6 +249,8 @@ class Swapper:
     def swap(self, model: nn.Module) -> None:
         names = set(model.state_dict())
         self.visit(model, "")
+        if self.fuse and self.swapped:
+            _swap_norms(model)
         _guard(model, is_renamed=set(model.state_dict()) != names, is_lossless=self.quantize == LOSSLESS)
         if self.swapped == 0 and not self.left:
             raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
@@ -258,6 +261,17 @@ class Swapper:
             logging.getLogger("gemmsmith").warning(
                 "%d layers were not swapped; for %s: %s", len(self.left), name, reason
             )
+
+
+def _swap_norms(model: nn.Module) -> None:
+    """Those of the residual stream. A narrower one, such as a head's, would leave most of a block's threads idle."""
+    widths = {layer.in_features for layer in model.modules() if isinstance(layer, Linear)}
+    for parent in list(model.modules()):
+        for name, child in list(parent._modules.items()):
+            new = None if child is None or patterns.is_from_peft(parent) else replacement_for(child)
+            if new is not None and len(new.weight) in widths:
+                new.weight.requires_grad_(False)
+                parent.add_module(name, new.eval())
 
 
 def _guard(model: nn.Module, is_renamed: bool, is_lossless: bool) -> None:
@@ -277,16 +291,18 @@ def swap_layers(
     unquantized: Iterable[str] = UNQUANTIZED,
     fuse: bool = True,
     batch_invariant: bool = False,
+    fp8_activations: bool = False,
 ) -> dict[str, str]:
     """Replaces a model's linear layers and experts in place, fusing q/k/v and gate/up where that is the same function.
 
     `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", except within modules whose names match a glob of
     `unquantized`. With "lossless" it packs BF16 into 12 bits, and by default the head too, unless that is tied. Without
-    `fuse`, plain 16-bit layers keep their parameters' names. Adapters stay as they are. Returns the other layers that
-    were left, each with the reason.
+    `fuse`, plain 16-bit layers keep their parameters' names, and RMSNorms stay the model's own. `fp8_activations` is
+    Linear's. Adapters stay as they are. Returns the other layers that were left, each with the reason.
     """
     config = patterns.quantization_config_of(model)
-    swapper = Swapper(model, quantize, unquantized, fuse, config=config, batch_invariant=batch_invariant)
+    settings = {"config": config, "batch_invariant": batch_invariant, "fp8_activations": fp8_activations}
+    swapper = Swapper(model, quantize, unquantized, fuse, **settings)
     check_scales_were_loaded(model, config)
     swapper.swap(model)
     return swapper.left

@@ -1,6 +1,6 @@
 """What Linear and MoE share in turning stored weights into operands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from gemmsmith import Quantize
 from gemmsmith._arrays import dtype_name
 from gemmsmith._formats import FORMATS, TABLES, formats_for_checkpoint
-from gemmsmith.torch._checkpoint import Stored
+from gemmsmith.torch import _int8 as int8
 from gemmsmith.torch._lossless import LOSSLESS
-from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, HALVES
+from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, HALVES, half_of, is_packed
 from gemmsmith.torch._runners import runner_on, stream_on
+from gemmsmith.torch._stored import Stored
 
 Tensors: TypeAlias = Mapping[str, Tensor]
 Source: TypeAlias = nn.Module | Tensors
@@ -22,6 +23,7 @@ _ROUNDED_FORMATS = ("nvfp4", "fp8_row")
 _SETTLED = (
     *("batch", "weights", "activations", "output", "layout", "group_size", "zero_points", "bias", "bias_format"),
     *("weight_scale_layout", "x_scale_layout", "out_scale_layout", "constant_weights"),
+    *("scale_format", "act_order", "rounding"),
 )
 
 
@@ -88,43 +90,81 @@ def activation_dtype(stored: Stored, wanted: torch.dtype | None) -> torch.dtype:
         if wanted not in (None, stored.values.dtype):
             raise TypeError(f'"dtype" is {wanted}, but the weights are {stored.values.dtype}')
         return stored.values.dtype
-    if (
-        wanted is None
-        and FORMATS[stored.format].scaling == "group"
-        and stored.scales is not None
-        and stored.scales.dtype in HALVES
-    ):
+    if wanted is None and stored.format == "int4" and stored.scales is not None and stored.scales.dtype in HALVES:
         return stored.scales.dtype
     return wanted or torch.bfloat16
 
 
-def problem_fields(stored: Stored, dtype: torch.dtype, *, experts: bool = False) -> dict[str, Any]:
-    weights, activations = formats_for_checkpoint(stored.format, FORMAT_OF[dtype], experts=experts)
-    return {
+def is_exact_in(scales: Tensor, dtype: torch.dtype) -> bool:
+    return scales.dtype == dtype or torch.equal(scales.to(dtype).to(scales.dtype), scales)
+
+
+def _may_meet_fp8(stored: Stored) -> bool:
+    """The FP8 tensor cores take 128 along K between two scales of INT4."""
+    return stored.format == "mxfp4" or (stored.format == "int4" and max(stored.group_size or 0, 0) % 128 == 0)
+
+
+def problem_fields(matrices: Sequence[Stored], dtype: torch.dtype, fp8_activations: bool) -> dict[str, Any]:
+    """Those of a product with one of these matrices, which are stored alike."""
+    first, half = matrices[0], FORMAT_OF[dtype]
+    is_act_order = any(each.group_index is not None for each in matrices)
+    inputs = "fp8_row" if fp8_activations and _may_meet_fp8(first) else first.inputs
+    weights, activations = formats_for_checkpoint(first.format, half, half if is_act_order else inputs)
+    fields = {
         "weights": weights,
         "activations": activations,
-        "group_size": stored.group_size,
-        "zero_points": stored.has_zero_points,
-        "bias_format": None if stored.bias is None else FORMAT_OF[stored.bias.dtype],
+        "group_size": first.group_size,
+        "zero_points": any(each.has_zero_points for each in matrices),
+        "bias_format": None if first.bias is None else FORMAT_OF[first.bias.dtype],
+        "act_order": is_act_order,
     }
+    if first.format == "int4" and activations != "fp16":
+        scales = [each.scales for each in matrices if each.scales is not None]
+        if half == "fp16" or any(each.dtype == torch.float16 and not is_exact_in(each, dtype) for each in scales):
+            fields["scale_format"] = "fp16"
+    return fields
 
 
-def pack(pack_into: Callable[..., object], size: int, stored: Stored, activations: str) -> Tensor:
-    packed = stored.values.new_empty(size, dtype=torch.uint8)
-    stream = stream_on(packed.device)
-    if stored.scales is None:
-        pack_into(stored.values.contiguous(), None, packed, stream=stream)
-        return packed
-    dtype = DTYPE_OF[activations]
-    scales = stored.scales.to(dtype) if FORMATS[stored.format].scaling == "group" else stored.scales
-    if scales.dtype != stored.scales.dtype and not torch.equal(scales.to(stored.scales.dtype), stored.scales):
+def _int4_scales(stored: Stored, problem: Any) -> Tensor:
+    dtype = DTYPE_OF[problem.scale_format or half_of(problem)]
+    assert stored.scales is not None
+    if not is_exact_in(stored.scales, dtype):
         raise NotImplementedError(
             f'the INT4 scales are {dtype_name(stored.scales.dtype)}, and "dtype" {dtype_name(dtype)} would round '
             "them; use their dtype, or convert them yourself"
         )
-    zeros = None if stored.zeros is None else stored.zeros.contiguous()
-    pack_into(stored.values.contiguous(), scales.contiguous(), packed, zeros=zeros, source=stored.source, stream=stream)
-    return packed
+    return stored.scales.to(dtype)
+
+
+def _contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def operands_of(
+    stored: Stored, problem: Any, packer: Callable[[], tuple[Callable[..., object], int]]
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """The weights, scales and input order that the problem reads. `packer` gives its `pack` and the size to fill."""
+    if problem.act_order:
+        stored = stored.as_act_order()
+    if FORMATS[stored.format].element == "int8":
+        codes, scales, order = int8.plain_operands(stored)
+        return codes.contiguous(), scales.contiguous(), order
+    if not is_packed(problem):
+        return stored.values.contiguous(), _contiguous(stored.scales), None
+    pack_into, size = packer()
+    packed, index = stored.values.new_empty(size, dtype=torch.uint8), _contiguous(stored.group_index)
+    order = None if index is None else torch.empty_like(index)
+    pack_into(
+        stored.values.contiguous(),
+        _contiguous(_int4_scales(stored, problem) if stored.format == "int4" else stored.scales),
+        packed,
+        zeros=_contiguous(stored.zeros),
+        group_index=index,
+        input_order=order,
+        source=stored.source,
+        stream=stream_on(packed.device),
+    )
+    return packed, None, order
 
 
 def as_held(tensors: Tensors, dtype: torch.dtype, device: torch.device) -> Tensors:
@@ -157,6 +197,10 @@ def check_fits(stored: Stored, problem: Any, n: int, k: int) -> None:
         raise ValueError(f"the new weights are {stored.format}, but the layer holds {problem.weights}")
     if stored.group_size != problem.group_size:
         raise ValueError(f"the new weights have groups of {stored.group_size}, but the layer's {problem.group_size}")
+    if stored.group_index is not None and not problem.act_order:
+        raise ValueError("the new weights are act-order (desc_act), but the layer was made for ordinary ones")
+    if stored.format == "int4":
+        _int4_scales(stored, problem)
     if stored.has_zero_points and not problem.zero_points:
         raise ValueError("the new weights have zero points, but the layer was made for symmetric ones")
     if stored.bias is not None and problem.bias_format is None:

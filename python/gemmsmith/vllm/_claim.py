@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from gemmsmith import Runner
 from gemmsmith.torch._problems import is_lossless, problem_of
+from gemmsmith.torch._rounding import most_unrounded_tokens, quantizer_for, unrounded
 from gemmsmith.vllm._parameters import empty_copied_scales, own_parameters
 from gemmsmith.vllm._report import Left
 
@@ -41,6 +43,7 @@ class Claim(ABC):
         """The options of our module that take over a neighbour's work."""
         self.quantize: str | None = None
         """Our module's option: "lossless" for BF16 weights that are to be packed."""
+        self.fp8_activations = False
         self.is_processed = False
         self.refusal: str | None = None
 
@@ -67,8 +70,15 @@ class Claim(ABC):
     def format(self) -> str:
         return "lossless bf16" if self.is_lossless else str(problem_of(self.problem).weights)
 
-    def demands(self) -> list[Demand]:
-        return [Demand(self.problem, self.max_m)]
+    def served_problem(self) -> str:
+        return self.problem
+
+    def demands(self, device: torch.device) -> list[Demand]:
+        text = self.served_problem()
+        found = [Demand(each, self.max_m) for each in (text, quantizer_for(text)) if each]
+        if other := unrounded(text, device, 1):
+            found.append(Demand(other, int(min(self.max_m, most_unrounded_tokens(text, device)))))
+        return found
 
     def kind(self) -> str:
         """Claims of one kind have one problem."""

@@ -9,12 +9,11 @@ from vllm.model_executor.layers.quantization.input_quant_fp8 import QuantFP8
 from vllm.model_executor.layers.quantization.utils import quant_utils
 from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbeddingMethod, VocabParallelEmbedding
 
-from gemmsmith import Quantize
 from gemmsmith.torch import Linear
-from gemmsmith.torch._checkpoint import Stored
 from gemmsmith.torch._operators import linear, linear_fp8
-from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, problem_of, text_of, with_fields
-from gemmsmith.vllm._claim import Claim, Demand
+from gemmsmith.torch._problems import FORMAT_OF, problem_of, with_fields
+from gemmsmith.torch._stored import Stored
+from gemmsmith.vllm._claim import Claim
 from gemmsmith.vllm._gating import Gating
 from gemmsmith.vllm._matrices import read_matrix
 from gemmsmith.vllm._parameters import hold, hold_weights
@@ -31,6 +30,7 @@ class DenseMethod(LinearMethodBase):
     width: int
     weight_name: str
     scales_name: str
+    order_name: str | None = None
     quantizer: Any = None
 
     def __init__(self, claim: "DenseClaim") -> None:
@@ -47,6 +47,8 @@ class DenseMethod(LinearMethodBase):
         problem = self.problem if bias is None else self.biased_problem
         if not isinstance(x, Tensor):  # a QuantizedActivation, from a kernel that the model has fused by hand
             return linear_fp8(x.data, x.scale, weight, scales, bias, self.width, problem)
+        if self.order_name is not None:
+            return linear(x, weight, scales, bias, self.width, problem, getattr(layer, self.order_name))
         if self.quantizer is None or not torch.compiler.is_compiling():
             return linear(x, weight, scales, bias, self.width, problem)
         codes, x_scales = self.quantizer(x.reshape(-1, x.shape[-1]))
@@ -79,7 +81,8 @@ class DenseClaim(Claim):
         return read_matrix(self.layer, self.stock, self.widths, self.k)
 
     def build(self) -> Linear:
-        return Linear(self._read(), dtype=self.dtype, quantize=self.quantize, name=self.name, **self.fusion)
+        options = {"quantize": self.quantize, "fp8_activations": self.fp8_activations, **self.fusion}
+        return Linear(self._read(), dtype=self.dtype, name=self.name, **options)
 
     def _biased(self) -> str:
         return with_fields(self.problem, bias="channel", bias_format=FORMAT_OF[self.dtype])
@@ -94,12 +97,8 @@ class DenseClaim(Claim):
     def kind(self) -> str:
         return super().kind() + repr((self.widths, self.dtype))
 
-    def demands(self) -> list[Demand]:
-        product = problem_of(self.problem)
-        problems = [self._biased() if self._adds_bias() else self.problem]
-        if product.activations not in DTYPE_OF:
-            problems.append(text_of(Quantize(k=self.k, max_m=0, input=product.output, output=product.activations)))
-        return [Demand(problem, self.max_m) for problem in problems]
+    def served_problem(self) -> str:
+        return self._biased() if self._adds_bias() else self.problem
 
     def describe(self) -> str:
         what = f"{self.format} {'head' if self.is_head else 'linear'}"
@@ -114,10 +113,11 @@ class DenseClaim(Claim):
 
     def adopt(self, module: Linear) -> None:
         layer, method, stored = self.layer, self.layer.quant_method, self._read()
-        weight, scales, _ = module.operands()
+        weight, scales, _, *order = module.operands()
         assert isinstance(method, DenseMethod) and weight is not None
         method.weight_name = hold_weights(layer, "weight", weight, stored)
         method.scales_name = hold(layer, "scales", scales)
+        method.order_name = hold(layer, "input_order", *order) if order else None
         if self.is_processed:
             return
         method.problem, method.biased_problem, method.width = self.problem, self._biased(), module.width

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from gemmsmith._formats import ceil_div
 from gemmsmith.torch import MoE
-from gemmsmith.torch._checkpoint import Stored
 from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts
 from gemmsmith.torch._operators import moe
+from gemmsmith.torch._stored import Stored
 from gemmsmith.vllm._claim import Claim
 from gemmsmith.vllm._matrices import read_matrix
 from gemmsmith.vllm._parameters import hold, hold_weights
@@ -24,6 +24,7 @@ _NONLINEARITIES = {
     "swigluoai_uninterleave": "swiglu",
     "gelu": "geglu",
     "gelu_tanh": "geglu_tanh",
+    "silu_no_mul": "silu",
     "gelu_no_mul": "gelu",
     "gelu_tanh_no_mul": "gelu_tanh",
     "relu2_no_mul": "relu2",
@@ -133,9 +134,8 @@ class ExpertsClaim(Claim):
 
     def build(self) -> MoE:
         bias = bias_of(self.router) if self.fusion else None
-        return MoE(
-            self._read(), router_bias=bias, quantize=self.quantize, name=self.name, **self.options, **self.fusion
-        )
+        options = {"quantize": self.quantize, "fp8_activations": self.fp8_activations, **self.options, **self.fusion}
+        return MoE(self._read(), router_bias=bias, name=self.name, **options)
 
     def kind(self) -> str:
         return super().kind() + repr(self.options)

@@ -1,18 +1,20 @@
 """Reads a layer's weights as vLLM's loader leaves them: sharded and fused, but still in the checkpoint's layout."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gemmsmith._formats import ceil_div
-from gemmsmith.torch._checkpoint import Stored
+from gemmsmith.torch._act_order import scattered_groups
+from gemmsmith.torch._stored import Stored
 from gemmsmith.vllm._report import Left
 
 # Activations stay in 16 bits or get scales from their own values, and the rest is no part of the product.
 _UNUSED = (
-    *("bias", "input_scale", "input_global_scale", "weight_shape", "w_zp", "workspace"),
+    *("bias", "input_scale", "input_zero_point", "input_global_scale", "weight_shape", "w_zp", "workspace"),
     *("g_idx", "weight_g_idx", "g_idx_sort_indices", "e_score_correction_bias"),
 )
 _EIGHTS = 0x88888888 - 2**32  # an int32 of symmetric zero points
@@ -79,6 +81,24 @@ def _fp8(tensors: Tensors) -> Stored:
     return Stored("fp8_block", n, k, weight, scales.float().reshape(*tensors.experts, rows, columns))
 
 
+def _fp8_weights_only(tensors: Tensors) -> Stored:
+    return replace(_fp8(tensors), inputs="bf16")
+
+
+def _mxfp8(tensors: Tensors) -> Stored:
+    n, k = tensors.n, tensors.k
+    weight = tensors.take("weight", (n, k), dtype=torch.float8_e4m3fn)
+    return Stored("mxfp8", n, k, weight, tensors.take("weight_scale", (n, k // 32), dtype=torch.uint8))
+
+
+def _int8(tensors: Tensors) -> Stored:
+    scheme, weight = tensors.method, tensors.take("weight", (tensors.n, tensors.k), dtype=torch.int8)
+    # Our symmetric codes could round further than those with a zero point.
+    is_symmetric = scheme.input_quant.symmetric if tensors.experts else scheme.input_symmetric
+    inputs = "int8" if is_symmetric else "bf16"
+    return Stored("int8", tensors.n, tensors.k, weight, tensors.take_for_rows("weight_scale"), inputs=inputs)
+
+
 def _fp4(tensors: Tensors) -> Stored:
     n, k = tensors.n, tensors.k
     codes = tensors.take(tensors.first_of("weight", "weight_packed"), (n, k // 2), dtype=torch.uint8)
@@ -97,57 +117,78 @@ def _group_size(tensors: Tensors, groups: int) -> int:
     return -1 if holder.group_size in (None, -1) and groups == 1 else tensors.k // groups
 
 
-def _int4(tensors: Tensors, source: str, names: tuple[str, str, str], has_zeros: bool) -> Stored:
-    n, k = tensors.n, tensors.k
+def _check_bits(bits: int, *known: int) -> None:
+    if bits not in known:
+        raise Left(f"its weights have {bits} bits")
+
+
+def _integers(tensors: Tensors, bits: int, source: str, names: tuple[str, str, str], has_zeros: bool) -> Stored:
+    _check_bits(bits, 4, 8)
+    if bits == 8 and has_zeros:
+        raise Left("its 8-bit weights have zero points")
+    n, k, per_word = tensors.n, tensors.k, 32 // bits
     is_transposed = source != "compressed_tensors"
     groups = tensors.peek(names[1]).shape[-2 if is_transposed else -1]
     shapes = {
-        "compressed_tensors": ((n, k // 8), (n, groups), (ceil_div(n, 8), groups)),
-        "gptq_v2": ((k // 8, n), (groups, n), (groups, n // 8)),
+        "compressed_tensors": ((n, k // per_word), (n, groups), (ceil_div(n, 8), groups)),
+        "gptq_v2": ((k // per_word, n), (groups, n), (groups, n // 8)),
         "awq": ((k, n // 8), (groups, n), (groups, n // 8)),
     }[source]
     codes, scales = tensors.take(names[0], shapes[0], dtype=torch.int32), tensors.take(names[1], shapes[1])
     zeros = tensors.take(names[2], shapes[2], dtype=torch.int32) if has_zeros else None
     tensors.unread.pop(names[2], None)
-    if zeros is None and is_transposed:  # these layouts always have them
+    group_size = _group_size(tensors, groups)
+    if bits == 8 and group_size == -1:
+        return Stored("int8", n, k, codes, scales, source=source)
+    if bits == 4 and zeros is None and is_transposed:  # these layouts always have them
         zeros = codes.new_full((*tensors.experts, *shapes[2]), _EIGHTS)
-    return Stored("int4", n, k, codes, scales, zeros, source=source, group_size=_group_size(tensors, groups))
+    return Stored(
+        "int4" if bits == 4 else "int8_group", n, k, codes, scales, zeros, source=source, group_size=group_size
+    )
 
 
-def _check_int4(bits: int, is_act_order: bool = False) -> None:
-    if bits != 4:
-        raise Left(f"its weights have {bits} bits")
-    if is_act_order:
-        raise Left("its groups are in activation order")
+def _in_act_order(tensors: Tensors, stored: Stored, name: str) -> Stored:
+    """A rank's share of K that cuts through groups is refused."""
+    index = scattered_groups(name, tensors.take(name, (tensors.k,)), stored.group_size or -1)
+    return replace(stored, group_index=index)
 
 
-def _compressed_int4(tensors: Tensors) -> Stored:
+def _compressed_integers(tensors: Tensors) -> Stored:
     scheme = tensors.method
-    _check_int4(scheme.num_bits, "weight_g_idx" in tensors.unread and getattr(scheme, "actorder", "group") == "group")
     # Transposed, as some releases load experts, the layout is GPTQ's.
     is_transposed = getattr(getattr(tensors.layer, f"{tensors.prefix}weight_packed"), "is_transposed", False)
-    names = ("weight_packed", "weight_scale", "weight_zero_point")
-    return _int4(tensors, "gptq_v2" if is_transposed else "compressed_tensors", names, names[2] in tensors.unread)
+    source, names = (
+        "gptq_v2" if is_transposed else "compressed_tensors",
+        ("weight_packed", "weight_scale", "weight_zero_point"),
+    )
+    bits = scheme.num_bits if hasattr(scheme, "num_bits") else scheme.quant_type.size_bits
+    stored = _integers(tensors, bits, source, names, names[2] in tensors.unread)
+    is_act_order = "weight_g_idx" in tensors.unread and getattr(scheme, "actorder", "group") == "group"
+    return _in_act_order(tensors, stored, "weight_g_idx") if is_act_order else stored
+
+
+def _compressed_int4_with_fp8(tensors: Tensors) -> Stored:
+    return replace(_compressed_integers(tensors), inputs="fp8_row")
 
 
 def _gptq(tensors: Tensors) -> Stored:
     config = tensors.method.quant_config
-    _check_int4(config.weight_bits, config.desc_act)
     if not config.is_sym:
         raise Left("it is GPTQ with zero points")
     # As vLLM does, trust `sym` over the stored zero points: writers disagree on their offset.
-    return _int4(tensors, "gptq_v2", ("qweight", "scales", "qzeros"), has_zeros=False)
+    stored = _integers(tensors, config.weight_bits, "gptq_v2", ("qweight", "scales", "qzeros"), has_zeros=False)
+    return _in_act_order(tensors, stored, "g_idx") if config.desc_act else stored
 
 
 def _awq(tensors: Tensors) -> Stored:
-    _check_int4(tensors.method.quant_config.weight_bits)
-    return _int4(tensors, "awq", ("qweight", "scales", "qzeros"), tensors.method.quant_config.zero_point)
+    _check_bits(tensors.method.quant_config.weight_bits, 4)
+    return _integers(tensors, 4, "awq", ("qweight", "scales", "qzeros"), tensors.method.quant_config.zero_point)
 
 
 def _int4_in_bytes(tensors: Tensors) -> Stored:
     """What vLLM makes of GPTQ and AWQ experts whose shapes Marlin refuses."""
     config, n, k = tensors.method.quant_config, tensors.n, tensors.k
-    _check_int4(config.weight_bits)
+    _check_bits(config.weight_bits, 4)
     groups = k // tensors.layer.group_size
     codes, scales = tensors.take("qweight", (n, k // 2), dtype=torch.uint8), tensors.take("scales", (n, groups))
     zeros = None
@@ -166,8 +207,10 @@ def _modelopt(tensors: Tensors) -> Stored:
     kind = type(method.wkey).__name__
     if kind == "KNvfp4Static":
         return _fp4(tensors)
-    if kind in ("KFp8StaticTensor", "KFp8StaticChannel", "KFp8Block128") and method.spec.activation is not None:
-        return _fp8(tensors)
+    if kind == "KMxfp8Static":
+        return _mxfp8(tensors)
+    if kind in ("KFp8StaticTensor", "KFp8StaticChannel", "KFp8Block128"):
+        return _fp8_weights_only(tensors) if method.spec.activation is None else _fp8(tensors)
     raise Left(f"we do not compute {method.spec}")
 
 
@@ -180,18 +223,27 @@ _READERS: dict[str, Callable[[Tensors], Stored]] = {
     "Fp8MoEMethod": _fp8,
     "CompressedTensorsW8A8Fp8": _fp8,
     "CompressedTensorsW8A8Fp8MoEMethod": _fp8,
+    "CompressedTensorsW8A16Fp8": _fp8_weights_only,
+    "CompressedTensorsW8A8Mxfp8": _mxfp8,
+    "CompressedTensorsW8A8Mxfp8MoEMethod": _mxfp8,
+    "CompressedTensorsW8A8Int8": _int8,
+    "CompressedTensorsW8A8Int8MoEMethod": _int8,
+    "CompressedTensorsW4A8Fp8": _compressed_int4_with_fp8,
+    "CompressedTensorsW4A8Fp8MoEMethod": _compressed_int4_with_fp8,
     "CompressedTensorsW4A4Fp4": _fp4,
     "CompressedTensorsW4A4Nvfp4MoEMethod": _fp4,
     "CompressedTensorsW4A4Mxfp4": _fp4,
     "CompressedTensorsW4A4Mxfp4MoEMethod": _fp4,
-    "CompressedTensorsWNA16": _compressed_int4,
-    "CompressedTensorsWNA16MoEMethod": _compressed_int4,
-    "CompressedTensorsWNA16MarlinMoEMethod": _compressed_int4,
+    "CompressedTensorsWNA16": _compressed_integers,
+    "CompressedTensorsWNA16MoEMethod": _compressed_integers,
+    "CompressedTensorsWNA16MarlinMoEMethod": _compressed_integers,
     "ModelOptLinearMethod": _modelopt,
     "ModelOptFp8LinearMethod": _fp8,
     "ModelOptFp8PcPtLinearMethod": _fp8,
     "ModelOptFp8PbWoLinearMethod": _fp8,
     "ModelOptFp8MoEMethod": _fp8,
+    "ModelOptMxFp8LinearMethod": _mxfp8,
+    "ModelOptMxFp8FusedMoE": _mxfp8,
     "ModelOptNvFp4LinearMethod": _fp4,
     "ModelOptNvFp4W4A16LinearMethod": _fp4,
     "ModelOptNvFp4FusedMoE": _fp4,

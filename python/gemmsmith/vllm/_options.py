@@ -18,6 +18,7 @@ class Options:
     fuse: bool = True
     vllm_quantizer: bool = False
     lossless: bool = False
+    fp8_activations: bool = False
     force: bool = False
     strict: bool = False
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from gemmsmith.torch._checkpoint import Stored
+from gemmsmith.torch._stored import Stored
 
 _ALIGNMENT = 16
 
@@ -51,7 +51,7 @@ def hold(layer: nn.Module, role: str, operand: Tensor | None) -> str:
 
 
 def hold_weights(layer: nn.Module, role: str, weights: Tensor, source: Stored) -> str:
-    """As `hold`. If `weights` are packed, it empties the parameters that they came from: no weight is held twice."""
+    """As `hold`. If `weights` are a copy, it empties the parameters that they came from: no weight is held twice."""
     if _storage(weights) == _storage(source.values):
         return hold(layer, role, weights)
     storages = {_storage(tensor) for tensor in (source.values, source.scales, source.zeros) if tensor is not None}
@@ -69,14 +69,14 @@ def hold_weights(layer: nn.Module, role: str, weights: Tensor, source: Stored) -
         return hold(layer, role, weights)
 
     sizes = [-(-parameter.nbytes // _ALIGNMENT) * _ALIGNMENT for parameter in emptied]
-    room = weights.data
+    room = weights.data.view(torch.uint8).flatten()
     if len(room) < sum(sizes):
         room = torch.cat([room, room.new_zeros(sum(sizes) - len(room))])
     start = 0
     for parameter, size in zip(emptied, sizes, strict=True):
         parameter.data = room[start : start + size].view(parameter.dtype)[:0]
         start += size
-    return hold(layer, role, room[: len(weights)])
+    return hold(layer, role, room[: weights.nbytes].view(weights.dtype).view(weights.shape))
 
 
 def empty_copied_scales(layer: nn.Module, operands: Iterable[Tensor | None]) -> None:

@@ -21,6 +21,8 @@ class Report:
     """By a layer's name, what it now runs, such as "int4 linear with swiglu"."""
     left: dict[str, str] = field(default_factory=dict)
     """By a layer's name, why it stays vLLM's."""
+    norms: list[str] = field(default_factory=list)
+    """The RMSNorms that now run ours."""
     plain: list[str] = field(default_factory=list)
     """The layers that the option "lossless" was for, but that could not be packed."""
     tactics: str = ""
@@ -29,6 +31,7 @@ class Report:
     def __str__(self) -> str:
         head = f"gemmsmith {__version__} took {len(self.taken)} of {len(self.taken) + len(self.left)} layers"
         kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(self.taken.values()).items())
+        kinds += f"; and {len(self.norms)} norms" if self.norms else ""
         lines = [f"{head}: {kinds}. {self.tactics}." if self.taken else f"{head}."]
         by_reason = defaultdict(list)
         for name, reason in self.left.items():

@@ -79,6 +79,7 @@ class Survey:
             claim = self._claim_dense(name, layer, parent, may_fuse=not is_opened)
         if self.options.lossless and not is_quantised and not is_opened and self._gains_from_packing(layer):
             claim.quantize = LOSSLESS
+        claim.fp8_activations = self.options.fp8_activations
         return claim
 
     def _gains_from_packing(self, layer: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 from vllm.distributed import get_tensor_model_parallel_rank
+from vllm.model_executor.layers.linear import LinearBase
 
 import gemmsmith.torch as gs
 from gemmsmith import __version__
@@ -17,14 +18,12 @@ from gemmsmith.torch._runners import prepare
 from gemmsmith.vllm import _speed as speed
 from gemmsmith.vllm import _tuning as tuning
 from gemmsmith.vllm._claim import REFUSALS, Claim, Demand
+from gemmsmith.vllm._compiler_pass import add_pass
+from gemmsmith.vllm._norms import Norms, are_fused_by_vllm
 from gemmsmith.vllm._options import read_options
 from gemmsmith.vllm._parameters import rule_out_direct_reloads
 from gemmsmith.vllm._report import Left, Report, logger, reports
 from gemmsmith.vllm._survey import Survey, layers_of
-
-
-def _demands_of(claims: list[Claim]) -> list[Demand]:
-    return list(dict.fromkeys(demand for claim in claims for demand in claim.demands()))
 
 
 class Takeover:
@@ -37,21 +36,36 @@ class Takeover:
         self.has_begun = False
         self._to_pack: set[str] = set()
         self._problems: dict[str, str] = {}
+        self._norms: Norms | None = None
+        self._may_take_norms = self.options.fuse and not self.options.vllm_quantizer and not are_fused_by_vllm(config)
+        if self._may_take_norms:
+            add_pass(config)
+
+    def _demands_of(self, claims: list[Claim]) -> list[Demand]:
+        demands = [demand for claim in claims for demand in claim.demands(self.device)]
+        return list(dict.fromkeys(demands + ([] if self._norms is None else self._norms.demands(claims))))
+
+    def _keeps_norms(self, layers: dict[str, nn.Module]) -> bool:
+        """vLLM fuses its own into the quantising for its own FP8 layers."""
+        left = (layers[name] for name in self.report.left if isinstance(layers[name], LinearBase))
+        return bool(self.claims) and all(type(each.quant_method).__name__.startswith("Unquantized") for each in left)
 
     def begin(self, model: nn.Module) -> None:
         """The layers hold a checkpoint's tensors, and vLLM is about to have their methods process them."""
         self.has_begun = True
         layers = dict(layers_of(model))
-        self._check_patterns(list(layers))
+        self._check_patterns([*layers, *Norms(model, self.config).modules])
         try:
             self._choose(model, layers)
         except (AttributeError, KeyError, TypeError, RuntimeError) as error:
             # As with a driver that is too old, or a vLLM whose layers differ. No layer has changed yet.
             logger.warning("gemmsmith stands aside.", exc_info=True)
-            self.claims = []
+            self.claims, self._norms = [], None
             self.report.left = dict.fromkeys(layers, f"gemmsmith could not start ({error})")
         for claim in self.claims:
             claim.install()
+        if self._norms is not None:
+            self._norms.install()
 
     def _choose(self, model: nn.Module, layers: dict[str, nn.Module]) -> None:
         survey = Survey(model, self.config, self.options)
@@ -67,6 +81,10 @@ class Takeover:
         with tuning.quietly():
             gs.configure()
             self._keep(self._planner())
+            is_fast = self.options.force or speed.is_measured(self.device)
+            if self._may_take_norms and is_fast and self._keeps_norms(layers):
+                self._norms = Norms(model, self.config)
+                self._norms.leave(self.options.leave)
             if self.claims:
                 self.report.tactics = self._tune()
             self._keep(self._speed_check(must_be_tuned=not speed.is_measured(self.device)))
@@ -78,16 +96,17 @@ class Takeover:
         self.report.left |= {claim.name: claim.refusal for claim in self.claims if claim.refusal}
         taken = [claim for claim in self.claims if claim.is_processed]
         self.report.taken = {claim.name: claim.describe() for claim in taken}
+        self.report.norms = [] if self._norms is None else list(self._norms.modules)
         self.report.plain = [claim.name for claim in taken if claim.name in self._to_pack and not claim.is_lossless]
         if any(claim.is_lossless for claim in taken):
             rule_out_direct_reloads(model)
         # Now, so that no request waits for kernels to load and vLLM's count of memory includes them.
-        for demand in _demands_of(taken):
+        for demand in self._demands_of(taken):
             for m in tuning.bucket_ends(demand.max_m):
                 prepare(demand.problem, self.device, m)
         # vLLM's cache of compiled graphs is keyed by additional_config, but knows nothing of plugins.
         if isinstance(self.config.additional_config, dict):
-            layers = repr([__version__, *((claim.name, claim.problem) for claim in taken)])
+            layers = repr([__version__, *self.report.norms, *((claim.name, claim.problem) for claim in taken)])
             key = f"gemmsmith:{self.model_name}:{type(model).__name__}"
             self.config.additional_config[key] = hashlib.sha256(layers.encode()).hexdigest()
         reports[model] = self.report
@@ -138,7 +157,7 @@ class Takeover:
 
         def check(claim: Claim) -> None:
             self._plan(claim)
-            for demand in [] if self.options.force else claim.demands():
+            for demand in [] if self.options.force else claim.demands(self.device):
                 check_tactics(demand)
 
         return check
@@ -157,7 +176,7 @@ class Takeover:
 
     def _tune(self) -> str:
         """Returns what the report says of it."""
-        began, path, demands = time.monotonic(), self.options.cache, _demands_of(self.claims)
+        began, path, demands = time.monotonic(), self.options.cache, self._demands_of(self.claims)
         missing = tuning.untuned(demands, self.device, path)
         done, seconds = f"Tactics from {path}", self.options.tune_seconds
         if missing and seconds:

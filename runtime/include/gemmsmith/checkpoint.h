@@ -20,7 +20,8 @@ typedef struct gemmsmith_checkpoint_layer {
 } gemmsmith_checkpoint_layer;
 
 /* Gives the problem's `weights` and `activations`; its output is `dtype`. Weights are never rounded, and activations no
- * further than the checkpoint says. FP8 with one scale becomes FP8_ROW: repeat the scale for each row. */
+ * further than the checkpoint says. FP8 with one scale becomes FP8_ROW: repeat the scale for each row. An MoE
+ * problem's `rounding` is the `activations` that this gives without `experts`. */
 GEMMSMITH_API gemmsmith_status gemmsmith_checkpoint_formats(const gemmsmith_checkpoint_layer* layer,
                                                             gemmsmith_format* weights, gemmsmith_format* activations);
 

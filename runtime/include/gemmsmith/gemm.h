@@ -147,7 +147,7 @@ typedef struct gemmsmith_pack_args {
   const void* scales;
   /* INT4. A problem without zero points may still pass a checkpoint's, and packing checks that each is 8. */
   const void* zeros;
-  const int32_t* group_index; /* INT4: a checkpoint's g_idx, if it has one; without input_order it must be k / G */
+  const int32_t* group_index; /* INT4: each matrix's g_idx, if it has one; without input_order it must be k / G */
   gemmsmith_pack_source source;
   /* INT4: what `scales` holds, which must be the problem's scale_format. Default: FP16 for GPTQ and AWQ, else that. */
   gemmsmith_format scale_format;

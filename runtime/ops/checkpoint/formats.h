@@ -9,6 +9,7 @@ namespace gs {
 struct ProblemFormats {
   Format weights;
   Format activations;
+  Format rounding;  // of an MoE layer; for a dense product, its activations
 };
 
 // `layer` may have "weights", "inputs", "dtype" and "experts". Throws bad input for a word that is no format.

@@ -35,6 +35,9 @@ constexpr double rate_factor(const ProductTraits& product) {
   return product.instruction == Element::kE4m3 || product.instruction == Element::kInt8 ? 2 : 1;
 }
 
+// Up to this many tokens, a product on 16-bit activations may beat quantising them first. Engines time both.
+constexpr int64_t most_unrounded_tokens(Format weights) { return is_four_bit(weights) ? 256 : 64; }
+
 // What a value takes in memory with its part of the block scales. FP8's scales are too few to count.
 double bytes_per_value(Format format, int64_t group_size = 0, bool zero_points = false);
 

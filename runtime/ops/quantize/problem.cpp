@@ -144,7 +144,7 @@ QuantizeOperands quantize_operands(const QuantizeSpec& spec, const gemmsmith_qua
           .input = spec.input,
           .output = spec.output,
           .scale_layout = spec.scale_layout,
-          .interleaves = 0};
+          .form = CodeForm::kPlain};
 }
 
 void check_scales_apart(OverlapCheck& check, const QuantizeOperands& operands) {

@@ -115,7 +115,11 @@ std::optional<StoredMatrix> stored_matrix(const ModuleTensors& tensors, const Mo
   } else {
     matrix.precision = {declared.weights.empty() ? ascii_lower(dtype) : declared.weights};
   }
-  if (declared.weights.substr(0, 3) == matrix.precision.weights.substr(0, 3)) matrix.precision.inputs = declared.inputs;
+  if (declared.weights.substr(0, 3) == matrix.precision.weights.substr(0, 3)) {
+    matrix.precision.inputs = declared.inputs;
+    matrix.precision.act_order = declared.act_order && matrix.precision.group_size > 0;
+  }
+  matrix.precision.has_fp16_scales = matrix.precision.weights == "int4" && scales != nullptr && scales->dtype == "F16";
   return matrix;
 }
 

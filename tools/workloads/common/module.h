@@ -18,6 +18,8 @@ struct ModulePrecision {
   int64_t group_size = 0;    // of integers; -1 for whole rows
   bool zero_points = false;
   bool states_group_size = false;  // otherwise one group a row counts as whole rows, as its tensors look the same
+  bool act_order = false;
+  bool has_fp16_scales = false;  // as far as a checkpoint's headers show
 
   // How many elements along K share a scale, and so cannot be split between ranks.
   int64_t block_k() const {

@@ -64,9 +64,7 @@ class ModelReader {
         family_(catalog.description(family_name_.value_or("decoder"))),
         scope_(config.scope().within(family_)),
         quantization_(config.quantization(scope_.look_up("tie_word_embeddings").truth(), workload.notes)),
-        notes_(workload.notes) {
-    notes_.insert(notes_.end(), quantization_.notes().begin(), quantization_.notes().end());
-  }
+        notes_(workload.notes) {}
 
   std::vector<Module> from_family(const std::string& why_no_headers) {
     if (!family_name_) {

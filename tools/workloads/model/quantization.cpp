@@ -9,9 +9,6 @@ namespace gs {
 namespace {
 
 constexpr int64_t kFp8BlockSize = 128;
-constexpr const char* kActOrderNote =
-    "the checkpoint orders K by activation, which packing refuses: the engine must sort the weights and permute each "
-    "input";
 
 ModulePrecision integer_precision(int64_t bits, int64_t group_size, bool zero_points) {
   return {.weights = fmt::format("int{}", bits),
@@ -43,6 +40,7 @@ ModulePrecision modelopt_precision(const Settings& settings) {
   if (algorithm == "fp8_per_channel_per_token") return {"fp8_row"};
   if (algorithm == "fp8_pb_wo" || algorithm == "fp8_block_scales") return {"fp8_block"};
   if (algorithm == "nvfp4" || algorithm == "nvfp4_awq") return {"nvfp4", "nvfp4"};
+  if (algorithm == "w8a16") return integer_precision(8, -1, false);
   if (algorithm == "w4a16_nvfp4") return {"nvfp4"};
   if (algorithm == "w4a8_nvfp4_fp8") return {"nvfp4", "fp8"};
   if (algorithm == "w4a16_mxfp4") return {"mxfp4"};
@@ -60,6 +58,7 @@ ModulePrecision float8_group_precision(const Settings& weights) {
 }
 
 std::string float8_activations(const Settings& inputs) {
+  if (inputs.has("group_size")) return "fp8_block";
   return inputs.word("strategy") == "token" ? "fp8_row" : "fp8";
 }
 
@@ -75,6 +74,9 @@ ModulePrecision group_precision(const Settings& group) {
   if (weights.word("type") != "float") {
     precision = integer_precision(bits, group_size, !weights.flag_or("symmetric", true));
     precision.states_group_size = false;
+    const Json* order = weights.find("actorder");
+    precision.act_order =
+        group_size > 0 && order != nullptr && (*order == "group" || *order == "dynamic" || *order == true);
   } else if (bits == 8) {
     precision = float8_group_precision(weights);
   } else if (bits == 4 && (group_size == 16 || group_size == 32)) {
@@ -85,7 +87,8 @@ ModulePrecision group_precision(const Settings& group) {
   if (input_bits == 16) {
     precision.inputs = "bf16";
   } else if (inputs.word("type") != "float") {
-    precision.inputs = fmt::format("int{}", input_bits);
+    // Our symmetric codes could round further than those with a zero point.
+    precision.inputs = input_bits == 8 && inputs.flag_or("symmetric", true) ? "int8" : "bf16";
   } else {
     precision.inputs = input_bits == 8 ? float8_activations(inputs) : precision.weights;
   }
@@ -131,9 +134,13 @@ Quantization::Quantization(const Settings& settings, const QuantizationContext& 
 
 void Quantization::read_gptq(const Settings& settings) {
   const auto precision = [&](const Settings& own) {
-    return integer_precision(own.size_or("bits", settings.size("bits")),
-                             own.integer_or("group_size", -1, settings.integer_or("group_size", -1, 128)),
-                             !own.flag_or("sym", settings.flag_or("sym", true)));
+    ModulePrecision found =
+        integer_precision(own.size_or("bits", settings.size("bits")),
+                          own.integer_or("group_size", -1, settings.integer_or("group_size", -1, 128)),
+                          !own.flag_or("sym", settings.flag_or("sym", true)));
+    found.act_order = own.flag_or("desc_act", settings.flag_or("desc_act", false)) && found.group_size > 0 &&
+                      !settings.flag_or("static_groups", false);
+    return found;
   };
   usual_ = precision(settings);
   lm_head_too_ = settings.flag_or("lm_head", false);
@@ -143,7 +150,6 @@ void Quantization::read_gptq(const Settings& settings) {
     target("re:" + rule.substr(excludes || rule.starts_with("+:") ? 2 : 0),
            excludes ? ModulePrecision() : precision(own));
   }
-  if (settings.flag_or("desc_act", false) && usual_.group_size > 0) notes_.emplace_back(kActOrderNote);
   if (!settings.has("modules_in_block_to_quantize")) return;
   candidates_.emplace();
   for (const std::string& module : settings.strings("modules_in_block_to_quantize")) candidates_->add(module);
@@ -171,8 +177,6 @@ void Quantization::read_compressed_tensors(const Settings& settings, bool tied_l
   lm_head_too_ = !tied_lm_head;
   for (const auto& [name, group] : settings.objects("config_groups")) {
     const ModulePrecision precision = group_precision(group);
-    const Json* order = group.object("weights").find("actorder");
-    if (order != nullptr && (*order == "group" || *order == "dynamic" || *order == true)) notes_ = {kActOrderNote};
     for (const std::string& pattern : group.strings("targets")) {
       if (pattern == "Linear") {
         usual_ = precision;

@@ -29,7 +29,6 @@ class Quantization {
   ModulePrecision of(const std::vector<std::string>& spellings, ModuleRole role) const;
 
   bool names_language_model() const { return excluded_.names_language_model() || targets_.names_language_model(); }
-  const std::vector<std::string>& notes() const { return notes_; }
 
  private:
   void read_gptq(const Settings& settings);
@@ -47,7 +46,6 @@ class Quantization {
   ModulePatterns excluded_;
   ModulePatterns targets_;  // tagged with a position in `targeted_`
   std::vector<ModulePrecision> targeted_;
-  std::vector<std::string> notes_;
 };
 
 }  // namespace gs

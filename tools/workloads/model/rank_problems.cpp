@@ -104,20 +104,25 @@ class RankProblems {
   }
 
   Fields format_fields(const ModulePrecision& precision, int64_t k, bool is_moe) const {
-    Fields layer = {
-        {"weights", precision.weights.empty() ? dtype_ : precision.weights}, {"dtype", dtype_}, {"experts", is_moe}};
-    if (!precision.inputs.empty()) layer.set("inputs", precision.inputs);
+    const bool is_whole_rows = precision.group_size < 0 || (!precision.states_group_size && precision.group_size >= k);
+    std::string weights = precision.weights.empty() ? dtype_ : precision.weights;
+    if (weights == "int8" && precision.group_size > 0 && !is_whole_rows) weights = "int8_group";
+    Fields layer = {{"weights", weights}, {"dtype", dtype_}, {"experts", is_moe}};
+    const bool is_act_order = precision.act_order && !is_whole_rows;
+    if (!precision.inputs.empty()) layer.set("inputs", is_act_order ? dtype_ : precision.inputs);
     Fields fields;
     try {
       const ProblemFormats formats = formats_for_checkpoint(layer);
       fields = {{"weights", word_of(formats.weights)}, {"activations", word_of(formats.activations)}};
+      if (is_moe) fields.set("rounding", word_of(formats.rounding));
     } catch (const Error&) {
       return {{"weights", precision.weights}};  // no format of ours, which making the problem will say
     }
     if (!is_moe) fields.set("output", dtype_);
-    const bool is_whole_rows = !precision.states_group_size && precision.group_size >= k;
     if (precision.group_size != 0) fields.set("group_size", is_whole_rows ? -1 : precision.group_size);
     if (precision.zero_points) fields.set("zero_points", true);
+    if (precision.has_fp16_scales) fields.set("scale_format", "fp16");
+    if (is_act_order) fields.set("act_order", true);
     return fields;
   }
 
@@ -148,10 +153,26 @@ class RankProblems {
     // One rank alone adds the bias of a product that is split along K, or the residual.
     if (bias && first.shard.k != first.whole.k) item.variants.push_back({{{"bias", "none"}}});
     if (first.residual && !first.in_tower) item.variants.push_back({{{"bias", "element"}}});
+    if (first.residual && !first.in_tower) add_norms(first, item);
     const bool is_fused = name.ends_with("gate_up") && fuse_activation(first, item);
     if (parts.size() > 1 && (std::ranges::any_of(parts, &Module::also_apart) || (deployment_.tp == 1 && !is_fused)))
       add_parts_as_variants(parts, item);
     count(std::move(item));
+  }
+
+  // Of the residual stream that this product adds to, for the product after.
+  void add_norms(const Module& module, WorkItem& item) const {
+    const Fields formats = format_fields(served_precision(module), module.shard.k, false);
+    for (const std::string& output : {dtype_, formats.has("activations") ? formats.text("activations") : dtype_}) {
+      for (const bool residual : {false, true}) {
+        item.variants.push_back({{{"op", "norm"},
+                                  {"name", "norm"},
+                                  {"k", module.whole.n},
+                                  {"input", dtype_},
+                                  {"output", output},
+                                  {"residual", residual}}});
+      }
+    }
   }
 
   // Returns whether swap_layers fuses it too, which it does for a plain activation alone.

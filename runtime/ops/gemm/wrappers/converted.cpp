@@ -37,7 +37,7 @@ class ConvertedTactic final : public WrapperTactic {
     if (given != nullptr) product_call.operands = &operands;
 
     if (conversions_.widens) {
-      const Size bytes = Size(spec_.k) * call.m * spec_.batch * sizeof(uint16_t);
+      const Size bytes = Size(widened_stride()) * call.m * spec_.batch * sizeof(uint16_t);
       void* widened = workspace_at<void>(call.workspace, steps.reserve(bytes));
       steps.launch(
           widen_launch(call.m), [&] { return conversion_us(bytes); },
@@ -72,11 +72,13 @@ class ConvertedTactic final : public WrapperTactic {
     return kLaunchUs + 1.3 * static_cast<double>(staged_bytes.value()) / device_.usable_bytes_per_us;
   }
 
+  int64_t widened_stride() const { return round_up(spec_.k, kQuantizeRun).value(); }
+
   Matrix widened_matrix(const void* data, int64_t m) const {
     Matrix x = {};
     x.data = data;
-    x.row_stride = spec_.k;
-    x.batch_stride = m * spec_.k;
+    x.row_stride = widened_stride();
+    x.batch_stride = m * x.row_stride;
     x.format = Format::kBf16;
     x.layout = Layout::kPlain;
     return x;
@@ -84,7 +86,7 @@ class ConvertedTactic final : public WrapperTactic {
 
   Launch widen_launch(int64_t m) const {
     const int threads = threads_within_limits(kJobThreads / 2, 32, device_.limits);
-    const Size blocks = ceil_div(Size(spec_.k / kQuantizeRun) * m * spec_.batch, threads);
+    const Size blocks = ceil_div(Size(widened_stride() / kQuantizeRun) * m * spec_.batch, threads);
     return {.kernel = conversions_.widen, .grid = {capped_grid(blocks, threads, device_.limits)}, .block = {threads}};
   }
 

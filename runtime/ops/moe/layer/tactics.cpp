@@ -191,24 +191,29 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
       }
     }
   };
-  // Quantising can write its columns in any order.
-  const bool interleaves = spec.first.dense.interleaves_x();
-  const auto products = [&](GroupedSpec product, RowTiles tiles) {
-    product.dense.x_is_interleaved = interleaves;
-    return tensor_core_products(product, tiles, target);
+  const auto add_tiles = [&](CodeForm form) {
+    const auto products = [&](GroupedSpec product, RowTiles tiles) {
+      product.dense.x_is_interleaved = form == CodeForm::kInterleaved;
+      if (form == CodeForm::kWidened) product.dense.activations = Format::kBf16;
+      return tensor_core_products(product, tiles, target);
+    };
+    const ProductSteps unsorted = products(spec.first, RowTiles::kSlots);
+    for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
+      add_pairs(unsorted, products(spec.second, tiles), {.tiles = tiles, .form = form});
+    }
+    const ProductSteps seconds = products(spec.second, RowTiles::kSorted);
+    add_pairs(products(spec.first, RowTiles::kSorted), seconds, {.form = form});
+    if (kernels.copy != nullptr && spec.first.gather && spec.first.dense.n >= kLeastRowsForCopy &&
+        !spec.weight_on_input && !has_ragged_rows(spec.first.dense) && form != CodeForm::kWidened) {
+      GroupedSpec in_order = spec.first;
+      in_order.gather = false;
+      add_pairs(products(in_order, RowTiles::kSorted), seconds, {.copies = true, .form = form});
+    }
   };
-  const ProductSteps unsorted = products(spec.first, RowTiles::kSlots);
-  for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
-    add_pairs(unsorted, products(spec.second, tiles), {.tiles = tiles, .interleaves = interleaves});
-  }
-  const ProductSteps seconds = products(spec.second, RowTiles::kSorted);
-  add_pairs(products(spec.first, RowTiles::kSorted), seconds, {.interleaves = interleaves});
-  if (kernels.copy != nullptr && spec.first.gather && spec.first.dense.n >= kLeastRowsForCopy &&
-      !spec.weight_on_input && !has_ragged_rows(spec.first.dense)) {
-    GroupedSpec in_order = spec.first;
-    in_order.gather = false;
-    add_pairs(products(in_order, RowTiles::kSorted), seconds, {.copies = true, .interleaves = interleaves});
-  }
+  add_tiles(spec.first.dense.interleaves_x() ? CodeForm::kInterleaved : CodeForm::kPlain);
+  // For few tokens 4-bit weights decode faster to 16 bits. Those tensor cores add in another order.
+  if (widens_activations(spec.first.dense.product()) && !spec.first.dense.batch_invariant)
+    add_tiles(CodeForm::kWidened);
   if (!is_awkward(spec.first.dense) || !is_awkward(spec.second.dense)) {
     add_pairs(standby_products(spec.first, target), standby_products(spec.second, target), {});
   }

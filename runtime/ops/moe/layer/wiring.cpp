@@ -26,6 +26,7 @@ struct HalfRows {
 struct QuantizedRows {
   void* codes;
   float* scales;
+  CodeForm form;
 };
 
 // Gives a product its x: these rows, or for 8 bits what the returned step makes of them.
@@ -45,13 +46,14 @@ QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const Quantiz
   dense.x.data = step.out = quantized.codes;
   dense.x.row_stride = step.out_stride = padded_width(spec.k);
   step.scales = quantized.scales;
+  step.form = quantized.form;
   if (spec.activations == Format::kFp8Block) {
     dense.x.format = Format::kFp8Block;
     dense.x.scales = quantized.scales;
     dense.x.scale_stride = step.scale_stride = input.rows;
     dense.x.group_size = 128;
   } else {
-    dense.x.format = kernel_format(spec.activations);
+    dense.x.format = quantized.form == CodeForm::kWidened ? Format::kBf16 : kernel_format(spec.activations);
     dense.epilogue.token_scales = {quantized.scales, 0, 1};
   }
   return step;
@@ -78,7 +80,6 @@ class LayerWiring {
     wire_first(args);
     if (path_.copies) wire_copy(args);
     wire_second(args);
-    args.quantize_x.interleaves = args.quantize_h.interleaves = path_.interleaves ? 1 : 0;
     if (spec_.reorders()) {
       args.reorder_x = reorder(spec_.first.dense, args.sort, top_k_, offsets_.x_codes, args.first);
       args.reorder_h = reorder(spec_.second.dense, args.sort, 0, offsets_.h_codes, args.second);
@@ -122,7 +123,7 @@ class LayerWiring {
     GroupedProduct& first = args.first = given_.first;
     first.dense.m = rows_;
     args.quantize_x = feed(spec_.first.dense, {given_.x, tokens_, given_.x_stride, spec_.activations()},
-                           {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales)}, first.dense);
+                           {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales), path_.form}, first.dense);
     first.x_rows = {args.sort.token_of_row, top_k_, tokens_};
     first.x_weights = spec_.weight_on_input ? weights_ : nullptr;
     first.dense.epilogue.out = at<void>(offsets_.h);
@@ -160,7 +161,7 @@ class LayerWiring {
     GroupedProduct& second = args.second = given_.second;
     second.dense.m = rows_;
     args.quantize_h = feed(spec_.second.dense, {h.out, rows_, h.out_stride, h.out_format},
-                           {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales)}, second.dense);
+                           {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales), path_.form}, second.dense);
     second.x_rows = {nullptr, 1, rows_};
     const bool is_last = !path_.finalizes();
     second.dense.epilogue.out = is_last ? given_.out : at<void>(offsets_.y);
@@ -233,9 +234,10 @@ LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const Lay
     offsets.work_counters = steps.reserve(kWorkCounters * sizeof(uint32_t));
   }
   if (spec.quantizes()) {
-    offsets.x_codes = steps.reserve(Size(m) * padded_width(spec.hidden()));
+    const int code_bytes = path.form == CodeForm::kWidened ? 2 : 1;
+    offsets.x_codes = steps.reserve(Size(m) * padded_width(spec.hidden()) * code_bytes);
     offsets.x_scales = steps.reserve(scale_bytes(spec.first.dense, m));
-    offsets.h_codes = steps.reserve(h_values);
+    offsets.h_codes = steps.reserve(h_values * code_bytes);
     offsets.h_scales = steps.reserve(scale_bytes(spec.second.dense, rows));
   }
   if (spec.reorders()) {

@@ -12,7 +12,7 @@ namespace gs {
 struct LayerPath {
   RowTiles tiles = RowTiles::kSorted;  // of the second product
   bool copies = false;                 // x is copied in sorted order, so that the first product need not gather
-  bool interleaves = false;            // the quantised x and h, as the products ask
+  CodeForm form = CodeForm::kPlain;    // of the quantised x and h, as the products ask
   int first_tile_rows = 0;
   int second_tile_rows = 0;
 

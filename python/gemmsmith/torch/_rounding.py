@@ -1,0 +1,57 @@
+"""Whether a call rounds its activations to 8 bits.
+
+For few tokens, the same weights are often faster on 16-bit activations, which also saves a launch and an error.
+"""
+
+from typing import Any
+
+import torch
+
+from gemmsmith import Gemm, MoE, Quantize
+from gemmsmith._formats import FORMATS, formats_for_checkpoint
+from gemmsmith.torch._problems import DTYPE_OF, half_of, problem_of, text_of, with_fields
+from gemmsmith.torch._runners import has_fp8
+
+
+def _rounding_of(problem: Any) -> str:
+    if isinstance(problem, Gemm):
+        return str(problem.activations)
+    return problem.rounding or formats_for_checkpoint(problem.weights, problem.activations)[1]
+
+
+def quantizer_for(text: str) -> str | None:
+    """What makes the codes that a product reads, if it reads any."""
+    problem = problem_of(text)
+    if not isinstance(problem, Gemm) or problem.activations in DTYPE_OF:
+        return None
+    return text_of(Quantize(k=problem.k, max_m=0, input=problem.output, output=problem.activations))
+
+
+def most_unrounded_tokens(text: str, device: torch.device) -> float:
+    """The host always rounds, so that it shows the largest error, and a batch-invariant problem keeps one way."""
+    problem = problem_of(text)
+    if device.type != "cuda" or not isinstance(problem, Gemm | MoE) or problem.batch_invariant:
+        return 0
+    rounding = _rounding_of(problem)
+    if rounding in DTYPE_OF:
+        return 0
+    gains = FORMATS[rounding].element == "int8" or has_fp8(device)
+    return FORMATS[problem.weights].most_unrounded_tokens if gains else float("inf")
+
+
+def unrounded(text: str, device: torch.device, m: int) -> str | None:
+    """The problem on 16-bit activations that may serve `m` tokens in this one's place."""
+    if not 0 < m <= most_unrounded_tokens(text, device):
+        return None
+    problem = problem_of(text)
+    return with_fields(text, **{"activations" if isinstance(problem, Gemm) else "rounding": half_of(problem)})
+
+
+def is_faster(candidate: Any, others: list[Any], m: int) -> bool:
+    """Whether one prepared operation beats others that run in turn. What was tuned goes before what was not."""
+    own, theirs = candidate.times(m), [op.times(m) for op in others]
+    if bool(own.tuned) != bool(theirs[0].tuned):
+        return bool(own.tuned)
+    if own.tuned:
+        return bool(own.tuned <= sum(each.tuned or each.estimate for each in theirs))
+    return bool(own.estimate <= sum(each.estimate for each in theirs))
