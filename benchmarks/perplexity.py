@@ -55,8 +55,9 @@ def main() -> None:
         **{name: partial(load, args.model, **options) for name, options in CHOICES.items()},
     }
     for folder in args.quantised:
-        for name, dtype in (("FP16", torch.float16), ("BF16", torch.bfloat16)):
-            models[f"{folder.name} in {name}"] = partial(load, folder, dtype=dtype)
+        models[folder.name] = partial(load, folder)
+        if str(load(folder, fp8_activations=True)) != str(load(folder)):
+            models[f"{folder.name} with `fp8_activations`"] = partial(load, folder, fp8_activations=True)
     print("| Model | Perplexity |\n|---|--:|")
     for name, make in models.items():
         print(f"| {name} | {perplexity(make(), windows):.2f} |", flush=True)

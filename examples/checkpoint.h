@@ -42,8 +42,9 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder) {
     std::ifstream config(folder / "config.json");
     if (!config) throw std::runtime_error((folder / "config.json").string() + " cannot be read");
-    const nlohmann::json quantization = nlohmann::json::parse(config)["quantization_config"];
-    if (quantization.is_object()) quantization_ = quantization;
+    nlohmann::json settings = nlohmann::json::parse(config);
+    if (settings["quantization_config"].is_object()) quantization_ = settings["quantization_config"];
+    norm_epsilon_ = settings.value("rms_norm_eps", norm_epsilon_);
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       if (entry.path().extension() == ".safetensors") read_safetensors(entry.path());
     }
@@ -84,6 +85,7 @@ class Checkpoint {
   }
 
   const nlohmann::json& quantization() const { return quantization_; }
+  float norm_epsilon() const { return norm_epsilon_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
 
   bool has_module(const std::string& module) const {
@@ -119,5 +121,6 @@ class Checkpoint {
   }
 
   nlohmann::json quantization_ = nlohmann::json::object();
+  float norm_epsilon_ = 1e-6F;
   std::map<std::string, Tensor> tensors_;
 };

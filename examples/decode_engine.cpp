@@ -1,5 +1,5 @@
 // A small engine: it loads a tactic cache, prepares its layers, captures one decode step in a CUDA graph and replays
-// it. Without a GPU it runs on the CPU. It has no norms, and no attention, which is not this library's job.
+// it. Without a GPU it runs on the CPU. Its layers have all but attention, which is not this library's job.
 //
 // With a random model:
 //   gemmsmith tune configs/workloads/example_engine.json -o tactics.json [--device host]
@@ -12,7 +12,7 @@
 #include <cstdio>
 #include <gemmsmith/gemmsmith.hpp>
 
-#include "linear.h"
+#include "norm.h"
 
 namespace {
 
@@ -32,8 +32,10 @@ class Model {
         width_(embeddings_.shape.at(1)),
         dtype_(embeddings_.dtype == "F16" ? gm::Format::fp16 : gm::Format::bf16),
         lm_head_(linear({checkpoint.has_module("lm_head") ? "lm_head" : "model.embed_tokens"},
-                        {.k = width_, .output = gm::Format::fp32})) {
+                        {.k = width_, .output = gm::Format::fp32})),
+        final_norm_(norm("model.norm", lm_head_, /*adds=*/true)) {
     for (size_t layer = 0; layer == 0 || checkpoint.has_module(path_of(layer)); ++layer) add_layer(path_of(layer));
+    residual_ = platform.allocate(kBatch * width_ * kValueBytes);
     hidden_ = platform.allocate(kBatch * width_ * kValueBytes);
     inner_ = platform.allocate(kBatch * widest_ * kValueBytes);
     logits_ = platform.allocate(kBatch * lm_head_.n() * sizeof(float));
@@ -42,7 +44,7 @@ class Model {
   }
 
   void print_choices() const {
-    const auto& [qkv, o, gate_up, down] = layers_.front();
+    const auto& [qkv, o, gate_up, down] = layers_.front().products;
     for (const auto& [name, layer] :
          {std::pair{"qkv", &qkv}, {"o", &o}, {"gate_up", &gate_up}, {"down", &down}, {"lm_head", &lm_head_}}) {
       const gm::Choice choice = layer->op().choice(kBatch);
@@ -58,20 +60,21 @@ class Model {
     std::vector<char> rows;
     for (const int64_t token : tokens)
       std::copy_n(&embeddings_.bytes.at(token * row_bytes), row_bytes, std::back_inserter(rows));
-    platform_.copy(hidden_, rows.data(), rows.size());
+    platform_.copy(residual_, rows.data(), rows.size());
   }
 
   // Only launches, so a graph can capture it.
   void forward() const {
     const gm::Stream stream = platform_.stream();
     for (const Layer& layer : layers_) {
-      layer.qkv.run(kBatch, hidden_, width_, inner_, workspace_, stream);
+      const auto& [qkv, o, gate_up, down] = layer.products;
+      qkv.multiply(layer.before_attention.run(kBatch, hidden_, residual_, stream), inner_, workspace_, stream);
       // Attention would come here. The queries stand in for its output.
-      layer.o.run(kBatch, inner_, layer.qkv.n(), hidden_, workspace_, stream);
-      layer.gate_up.run(kBatch, hidden_, width_, inner_, workspace_, stream);
-      layer.down.run(kBatch, inner_, layer.gate_up.n() / 2, hidden_, workspace_, stream);
+      o.run(kBatch, inner_, qkv.n(), hidden_, workspace_, stream);
+      gate_up.multiply(layer.before_mlp.run(kBatch, hidden_, residual_, stream), inner_, workspace_, stream);
+      down.run(kBatch, inner_, gate_up.n() / 2, hidden_, workspace_, stream);
     }
-    lm_head_.run(kBatch, hidden_, width_, logits_, workspace_, stream);
+    lm_head_.multiply(final_norm_.run(kBatch, hidden_, residual_, stream), logits_, workspace_, stream);
   }
 
   Tokens likeliest() const {
@@ -86,11 +89,17 @@ class Model {
   }
 
  private:
-  struct Layer {
+  struct Products {
     Linear qkv;
     Linear o;
     Linear gate_up;
     Linear down;
+  };
+
+  struct Layer {
+    Products products;
+    ResidualNorm before_attention;
+    ResidualNorm before_mlp;
   };
 
   static std::string path_of(size_t layer) { return "model.layers." + std::to_string(layer); }
@@ -103,17 +112,28 @@ class Model {
     return result;
   }
 
+  ResidualNorm norm(const std::string& module, const Linear& reader, bool adds) const {
+    return {runner_,
+            platform_,
+            checkpoint_.has_module(module) ? &checkpoint_.at(module + ".weight") : nullptr,
+            {.k = width_, .input = dtype_, .residual = adds, .epsilon = checkpoint_.norm_epsilon(), .max_m = kBatch},
+            reader};
+  }
+
   void add_layer(const std::string& path) {
     const std::string attention = path + ".self_attn.";
     const std::string mlp = path + ".mlp.";
     const int64_t queries = JoinedModules(checkpoint_, {attention + "q_proj"}).n();
     const int64_t intermediate = JoinedModules(checkpoint_, {mlp + "up_proj"}).n();
-    layers_.push_back(
-        {linear({attention + "q_proj", attention + "k_proj", attention + "v_proj"}, {.k = width_}),
-         linear({attention + "o_proj"}, {.k = queries, .bias = gm::Bias::element}),
-         linear({mlp + "gate_proj", mlp + "up_proj"}, {.k = width_, .nonlinearity = gm::Nonlinearity::swiglu}),
-         linear({mlp + "down_proj"}, {.k = intermediate, .bias = gm::Bias::element})});
-    widest_ = std::max({widest_, layers_.back().qkv.n(), intermediate});
+    Products products = {
+        linear({attention + "q_proj", attention + "k_proj", attention + "v_proj"}, {.k = width_}),
+        linear({attention + "o_proj"}, {.k = queries}),
+        linear({mlp + "gate_proj", mlp + "up_proj"}, {.k = width_, .nonlinearity = gm::Nonlinearity::swiglu}),
+        linear({mlp + "down_proj"}, {.k = intermediate})};
+    widest_ = std::max({widest_, products.qkv.n(), intermediate});
+    ResidualNorm before_attention = norm(path + ".input_layernorm", products.qkv, /*adds=*/!layers_.empty());
+    ResidualNorm before_mlp = norm(path + ".post_attention_layernorm", products.gate_up, /*adds=*/true);
+    layers_.push_back({std::move(products), std::move(before_attention), std::move(before_mlp)});
   }
 
   const gm::Runner& runner_;
@@ -124,8 +144,10 @@ class Model {
   gm::Format dtype_;
   gm::Workspace workspace_;
   Linear lm_head_;
+  ResidualNorm final_norm_;
   std::vector<Layer> layers_;
   int64_t widest_ = 0;
+  void* residual_ = nullptr;
   void* hidden_ = nullptr;
   void* inner_ = nullptr;
   void* logits_ = nullptr;

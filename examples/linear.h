@@ -77,6 +77,8 @@ inline gm::Format stored_format(const JoinedModules& modules, int64_t k) {
   if (dtype != "I32" && dtype != "U8" && dtype != "F8_E4M3")
     throw std::runtime_error("this example reads no " + dtype + " weights");
   const Tensor& scales = modules.first(modules.scales_name());
+  if (dtype == "I32" && std::ssize(modules.bytes(modules.values_name())) != modules.n() * k / 2)
+    throw std::runtime_error("this example reads packed integers of 4 bits only");
   if (dtype == "I32") return gm::Format::int4;
   if (dtype == "U8") return scales.dtype == "F8_E4M3" ? gm::Format::nvfp4 : gm::Format::mxfp4;
   return k > 128 && scales.shape.size() == 2 && scales.shape[1] > 1 ? gm::Format::fp8_block : gm::Format::fp8_row;
@@ -98,10 +100,9 @@ inline gm::Gemm problem_for(const JoinedModules& modules, gm::Gemm problem, gm::
   problem.weights = formats.weights;
   problem.activations = formats.activations;
   problem.constant_weights = true;
-  if (modules.has("bias")) {
-    if (problem.bias != gm::Bias::none) throw std::runtime_error("this example adds a residual or a bias, not both");
-    problem.bias = gm::Bias::channel;
-  }
+  if (modules.has("bias")) problem.bias = gm::Bias::channel;
+  if (problem.weights == gm::Format::int4 && modules.first(modules.scales_name()).dtype == "F16")
+    problem.scale_format = gm::Format::fp16;
   if (pack_source(modules) == gm::PackSource::compressed_tensors && problem.weights == gm::Format::int4) {
     const int64_t groups = modules.first("weight_scale").shape.at(1);
     problem.group_size = groups == 1 ? -1 : problem.k / groups;
@@ -111,6 +112,19 @@ inline gm::Gemm problem_for(const JoinedModules& modules, gm::Gemm problem, gm::
     problem.zero_points = pack_source(modules) == gm::PackSource::awq || !modules.quantization().value("sym", true);
   }
   return problem;
+}
+
+// A product's activations: values, or codes with their scales.
+struct Input {
+  int64_t m = 0;
+  const void* x = nullptr;
+  const void* scales = nullptr;
+  int64_t stride = 0;
+};
+
+// Enough for a scale per token or per block.
+inline void* new_code_scales(Platform& platform, int64_t m, int64_t k) {
+  return platform.allocate(m * (k / 128 + 1) * sizeof(float));
 }
 
 class Linear {
@@ -131,31 +145,32 @@ class Linear {
     quantize_ = runner.prepare(
         gm::Quantize{.k = problem_.k, .input = dtype, .output = problem_.activations, .max_m = problem_.max_m});
     codes_ = platform.allocate(problem_.max_m * problem_.k);
-    code_scales_ = platform.allocate(problem_.max_m * (problem_.k / 128 + 1) * sizeof(float));
+    code_scales_ = new_code_scales(platform, problem_.max_m, problem_.k);
   }
 
   const gm::GemmOp& op() const { return op_; }
   int64_t n() const { return problem_.n; }
+  gm::Format activations() const { return problem_.activations; }
   size_t workspace_bytes() const {
     return std::max(op_.workspace_bytes(), quantize_ ? quantize_->workspace_bytes() : 0);
   }
 
-  // Only launches, so a graph can capture it.
-  void run(int64_t m, const void* x, int64_t x_stride, void* out, gm::Workspace workspace, gm::Stream stream) const {
+  // These two only launch, so a graph can capture them.
+  void multiply(const Input& input, void* out, gm::Workspace workspace, gm::Stream stream) const {
     gm::GemmArgs arguments = arguments_;
-    arguments.m = m;
+    arguments.m = input.m;
+    arguments.x = input.x;
+    arguments.x_scales = input.scales;
+    arguments.x_stride = input.stride;
     arguments.out = out;
-    // The output as its own bias is the residual connection.
-    if (problem_.bias == gm::Bias::element) arguments.bias = out;
-    if (quantize_) {
-      quantize_->run({.m = m, .x = x, .out = codes_, .scales = code_scales_, .x_stride = x_stride}, workspace, stream);
-      arguments.x = codes_;
-      arguments.x_scales = code_scales_;
-    } else {
-      arguments.x = x;
-      arguments.x_stride = x_stride;
-    }
     op_.run(arguments, workspace, stream);
+  }
+
+  // For 16-bit values, which it quantises if need be.
+  void run(int64_t m, const void* x, int64_t x_stride, void* out, gm::Workspace workspace, gm::Stream stream) const {
+    if (!quantize_) return multiply({.m = m, .x = x, .stride = x_stride}, out, workspace, stream);
+    quantize_->run({.m = m, .x = x, .out = codes_, .scales = code_scales_, .x_stride = x_stride}, workspace, stream);
+    multiply({.m = m, .x = codes_, .scales = code_scales_}, out, workspace, stream);
   }
 
  private:

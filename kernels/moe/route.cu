@@ -7,14 +7,51 @@
 namespace gs {
 namespace {
 
-// The index of the largest of `count` keys. Every lane gets it.
-GS_DEVICE int largest_key(const uint32_t* keys, int count) {
-  uint32_t best = kExcludedKey;
-  int where = count;
-  for (int i = lane_index(); i < count; i += kLanes) {
-    if (keys[i] > best) best = keys[i], where = i;
+// Where the largest of the lanes' keys is. Every lane gets it.
+GS_DEVICE int best_of_warp(uint32_t key, int where, int count) {
+  return __reduce_min_sync(kWholeWarp, key == __reduce_max_sync(kWholeWarp, key) ? where : count);
+}
+
+// Lane i gets the index of the ith largest key. Each lane holds its keys in registers, as a decode step waits for this.
+template <int kHeld>
+GS_DEVICE int largest_held_keys(const uint32_t* keys, int count, int wanted) {
+  uint32_t held[kHeld];
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i)
+    held[i] = lane_index() + i * kLanes < count ? keys[lane_index() + i * kLanes] : kExcludedKey;
+  int chosen = 0;
+  for (int rank = 0; rank < wanted; ++rank) {
+    uint32_t best = kExcludedKey;
+    int where = count;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (held[i] > best) best = held[i], where = lane_index() + i * kLanes;
+    }
+    const int winner = best_of_warp(best, where, count);
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) held[i] = winner == lane_index() + i * kLanes ? kExcludedKey : held[i];
+    if (rank == lane_index()) chosen = winner;
   }
-  return __reduce_min_sync(kWholeWarp, best == __reduce_max_sync(kWholeWarp, best) ? where : count);
+  return chosen;
+}
+
+// The same for any count.
+GS_DEVICE int largest_keys(uint32_t* keys, int count, int wanted) {
+  if (count <= 4 * kLanes) return largest_held_keys<4>(keys, count, wanted);
+  if (count <= 8 * kLanes) return largest_held_keys<8>(keys, count, wanted);
+  if (count <= 16 * kLanes) return largest_held_keys<16>(keys, count, wanted);
+  int chosen = 0;
+  for (int rank = 0; rank < wanted; ++rank) {
+    uint32_t best = kExcludedKey;
+    int where = count;
+    for (int i = lane_index(); i < count; i += kLanes) {
+      if (keys[i] > best) best = keys[i], where = i;
+    }
+    const int winner = best_of_warp(best, where, count);
+    if (winner % kLanes == lane_index()) keys[winner] = kExcludedKey;
+    if (rank == lane_index()) chosen = winner;
+  }
+  return chosen;
 }
 
 // A group scores the sum of its two best experts. Those of all but the best groups are excluded.
@@ -51,23 +88,22 @@ class TokenRouter {
   // Lane i gets the ith choice.
   GS_DEVICE int choose(uint32_t* keys) const {
     const bool is_deepseek = args_.router == Router::kDeepseekV3;
-#pragma unroll 4
-    for (int expert = lane_index(); expert < args_.experts; expert += kLanes) {
-      float score = logit(expert);
-      if (is_deepseek) score = exact_sigmoid(score) + (args_.bias != nullptr ? args_.bias[expert] : 0);
-      keys[expert] = key_of_score(score);
+    for (int first = lane_index(); first < args_.experts; first += kInFlight * kLanes) {
+      float scores[kInFlight];
+      float biases[kInFlight] = {};
+      if (is_deepseek && args_.bias != nullptr) load_together(args_.bias, first, biases);
+      load_logits(first, scores);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * kLanes >= args_.experts) break;
+        keys[first + i * kLanes] = key_of_score(is_deepseek ? exact_sigmoid(scores[i]) + biases[i] : scores[i]);
+      }
     }
     if (is_deepseek && args_.groups > 1) {
       __syncwarp();
       exclude_weak_groups(args_, keys);
     }
-    int chosen = 0;
-    for (int i = 0; i < args_.top_k; ++i) {
-      const int expert = largest_key(keys, args_.experts);
-      if (expert % kLanes == lane_index()) keys[expert] = kExcludedKey;
-      if (i == lane_index()) chosen = expert;
-    }
-    return chosen;
+    return largest_keys(keys, args_.experts, args_.top_k);
   }
 
   GS_DEVICE float weigh(int chosen) const {
@@ -96,6 +132,24 @@ class TokenRouter {
   }
 
  private:
+  static constexpr int kInFlight = 8;
+
+  // No load waits for another. Past the last expert they repeat it.
+  template <class Value>
+  GS_DEVICE void load_together(const Value* row, int first, Value (&values)[kInFlight]) const {
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) values[i] = row[min(first + i * kLanes, args_.experts - 1)];
+  }
+
+  GS_DEVICE void load_logits(int first, float (&logits)[kInFlight]) const {
+    if (args_.logit_format == Format::kFp32)
+      return load_together(static_cast<const float*>(args_.logits) + first_logit_, first, logits);
+    uint16_t halves[kInFlight];
+    load_together(static_cast<const uint16_t*>(args_.logits) + first_logit_, first, halves);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) logits[i] = half_to_float(args_.logit_format, halves[i]);
+  }
+
   GS_DEVICE float logit(int expert) const {
     return load_as_float(args_.logits, args_.logit_format, first_logit_ + expert);
   }

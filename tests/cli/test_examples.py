@@ -19,12 +19,12 @@ def test_the_engine_decodes_from_its_tuned_workload(program, gemmsmith, root, tm
     engine = program("example_decode_engine")
     untuned = engine(cache, "host")
     assert "tactics.json" in untuned.stderr
-    assert "Calls: 0 hits, 204 misses, 0 fallbacks" in untuned.stdout
+    assert "Calls: 0 hits, 312 misses, 0 fallbacks" in untuned.stdout
 
     gemmsmith("tune", root / "configs" / "workloads" / "example_engine.json", "--device", device, "-o", cache)
     tuned = engine(cache, *(["host"] if device == "host" else []))
     assert tuned.stderr == ""
-    assert f"Calls: {204 if device == 'host' else 17} hits, 0 misses, 0 fallbacks" in tuned.stdout
+    assert f"Calls: {312 if device == 'host' else 26} hits, 0 misses, 0 fallbacks" in tuned.stdout
 
     # Another order of summation may turn a near tie, and with it the rest of a sequence.
     expected, decoded = (re.findall(r"Tokens:(.*)", run.stdout) for run in (untuned, tuned))

@@ -82,10 +82,11 @@ def test_every_format_is_batch_invariant_on_the_tensor_cores(gemmsmith):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--weights mxfp8", ["mxfp8", "nearest supported format is fp8_block"]),
+        ("--weights mxfp8 --activations fp8", ["mxfp8 weights with bf16 or fp16"]),
         ("--weights fp32", ["nearest supported are bf16 or fp16"]),
-        ("--weights fp8_block --activations bf16", ["with fp8_block activations", "quantize"]),
-        ("--weights int4 --activations fp8", ["bf16 or fp16"]),
+        ("--weights int8 --group-size 64 --activations int8", ["int8_group weights with bf16 or fp16"]),
+        ("--weights int4 --act-order --activations fp8_row", ["act_order", "16-bit activations"]),
+        ("--weights int4 --activations fp16 --scale-format bf16", ["nearest supported are fp16"]),
         ("--weights int4 --group-size 48", ["groups of 48", "nearest supported is 32"]),
         ("--weights mxfp4 --k 48", ["multiple of 32", "nearest supported is 64"]),
         ("--weights fp16 --layout packed", ["nearest supported layout is plain"]),

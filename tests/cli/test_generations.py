@@ -117,7 +117,7 @@ def test_a_faulty_device_file_is_refused_by_its_cause(explain_on, a10, change, w
     assert result.returncode != 0 and "mine.JSON" in result.stderr and words in result.stderr
 
 
-@pytest.mark.parametrize("workload", ["coverage", "moe_options"])
+@pytest.mark.parametrize("workload", ["coverage", "moe_options", "more_formats"])
 @pytest.mark.parametrize(("generation", "weights"), [(86, "*"), (89, "fp8*")])
 def test_the_mma_sync_kernels_pass_from_their_ptx(gpu, gemmsmith, root, workload, generation, weights):
     flags = ("--limit", f"compute_capability={generation}", "--where", f"weights={weights}", "--tactic", "*_mma_*")

@@ -153,11 +153,13 @@ def test_a_faulty_family_is_refused_with_the_cause(shapes, family, cause):
 
 def test_variants_are_the_other_epilogues_and_parts(shapes):
     variants = {name: one.get("variants") for name, one in shapes(LLAMA).items()}
+    norm = {"op": "norm", "name": "norm", "k": 256, "input": "bf16", "output": "bf16"}
+    of_outputs = [{"bias": "element"}, norm | {"residual": False}, norm | {"residual": True}]
     assert variants == {
         "qkv": [{"name": "qkv.q_proj", "n": 256}, {"name": "qkv.k_proj", "n": 128}],
-        "o": [{"bias": "element"}],
+        "o": of_outputs,
         "gate_up": [{"nonlinearity": "swiglu"}],
-        "down": [{"bias": "element"}],
+        "down": of_outputs,
         "lm_head": [{"output": "fp32"}, {"n": 1000}, {"n": 1000, "output": "fp32"}],
     }
     assert not any("variants" in one for one in shapes(LLAMA, "--no-variants").values())
@@ -178,6 +180,7 @@ def test_fp8_layers_bring_their_quantising_and_their_padding(shapes):
     found = shapes(LLAMA | {"intermediate_size": 192, "dtype": "float16"}, "--weights", "fp8_block")
     quantize = {"op": "quantize", "name": "quantize", "k": 192, "input": "fp16", "output": "fp8_block"}
     assert quantize in found["down"]["variants"]
+    assert {"activations": "fp16", "max_m": 64} in found["down"]["variants"]
     assert {"nonlinearity": "swiglu", "n": 512} in found["gate_up"]["variants"]
 
 

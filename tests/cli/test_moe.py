@@ -130,7 +130,7 @@ def test_a_group_longer_than_a_token_still_cuts_the_second_product(gemmsmith, gi
         ("--experts 1025", "nearest supported is 1024"),
         ("--total-experts 4", "at least 8"),
         ("--weights mxfp4 --intermediate 48", '"intermediate" is 48, but mxfp4 weights need a multiple of 32'),
-        ("--weights fp8 --activations fp8", "which it quantises"),
+        ("--weights fp8 --activations fp8", 'which "rounding" can quantise'),
         ("--nonlinearity none", "a layer needs one"),
         ("--bias element", "per channel or none"),
         ("--router sigmoid", "must be one of none, softmax"),

@@ -123,7 +123,9 @@ def module_makers():
         makers[f"linear-{name}-{quantize}"] = partial(linear, dtype, quantize=quantize)
         makers[f"gated-{name}-{quantize}"] = partial(linear, dtype, quantize=quantize, nonlinearity="swiglu", limit=1)
         makers[f"moe-{name}-{quantize}"] = partial(routed, dtype, quantize)
-    makers |= {f"linear-{kind}": partial(stored_linear, kind) for kind in KINDS}
+    makers |= {
+        f"linear-{kind}": partial(stored_linear, kind) for kind in KINDS[: KINDS.index("mxfp8")]
+    }  # the release had no others
     makers |= {f"moe-{kind}": partial(stored_experts, kind) for kind in ("modelopt", "mxfp4", "fp8_block", "gptq")}
     makers |= {f"model-{quantize}": partial(swapped, quantize=quantize) for quantize in (None, "nvfp4")}
     makers["model-unfused"] = partial(swapped, fuse=False)

@@ -11,7 +11,7 @@ transformers = pytest.importorskip("transformers", minversion="5")
 import gemmsmith.torch as gs  # noqa: E402
 from gemmsmith.torch._problems import problem_of  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
-from small_checkpoints import KINDS, checkpoint, compress, weights_seen  # noqa: E402
+from small_checkpoints import GPTQ, KINDS, checkpoint, compress, weights_seen  # noqa: E402
 from small_models import SIZES, count, is_close, small_model  # noqa: E402
 
 IDS = torch.arange(1, 13).view(2, 6)
@@ -99,6 +99,27 @@ def test_compressed_tensors_gives_its_own_dequantised_weights(device, tmp_path, 
     for name, layer in layers.items():
         seen = weights_seen(layer)
         torch.testing.assert_close(seen, model.get_submodule(name).weight, rtol=torch.finfo(seen.dtype).eps, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["W8A8", "W8A16", "W4AFP8", "MXFP8", "FP8_BLOCK", "int8_gptq", "act_order"])
+def test_tuning_a_quantised_checkpoint_leaves_its_loaded_model_no_miss(tmp_path, kind):
+    if kind.isupper():
+        model = small_model("Llama", "cpu", num_key_value_heads=4)
+        compressor = compress(model, kind)
+        model.save_pretrained(tmp_path)
+        compressor.update_config(tmp_path)
+    else:
+        save_quantised(tmp_path, "int8_gptq" if kind == "int8_gptq" else "gptq_symmetric")
+    if kind == "act_order":  # with FP16 scales that BF16 would round
+        saved = load_file(tmp_path / "model.safetensors")
+        orders = {name: each.flip(0) for name, each in saved.items() if name.endswith("g_idx")}
+        scales = {name: each * 1.001 for name, each in saved.items() if name.endswith("scales")}
+        edit(tmp_path, orders | scales, quantization_config=GPTQ | {"sym": True, "desc_act": True})
+    flags = ["--m", "12", "--effort", "quick", "--device", "host", "-o", tmp_path / "tactics.json"]
+    subprocess.run([sys.executable, "-m", "gemmsmith", "tune", tmp_path, *flags], check=True)
+    gs.configure(cache=tmp_path / "tactics.json", strict=True)
+    logits(gs.load(tmp_path, device="cpu"))
+    assert gs.counters().hits > 0 == gs.counters().misses
 
 
 def test_an_fp32_gpt2_without_its_prefix_is_loaded_in_bf16(device, tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import gemmsmith
 import numpy as np
 import pytest
-from gemmsmith import Gemm, MoE, Quantize
+from gemmsmith import Gemm, MoE, Norm, Quantize
 from ml_dtypes import bfloat16, float8_e4m3fn
 
 PROBLEM = Gemm(n=24, k=64, max_m=8, weights="fp16", output="fp32")
@@ -49,6 +49,26 @@ def test_batch_strides(runner, m):
     op = runner.prepare(replace(PROBLEM, batch=3))
     x, weights = integers(m, 3, 64).swapaxes(0, 1), integers(6, 24, 64)[::2]
     assert np.array_equal(op.run(x, weights), product(x, weights))
+
+
+def test_a_norm_updates_the_residual_in_place_and_writes_codes(runner):
+    x, residual, weight = integers(3, 64), integers(3, 80)[:, :64], integers(64)
+    total = x.astype(float) + residual
+    expected = total / np.sqrt((total**2).mean(-1, keepdims=True) + 1e-6) * weight
+    scales, problem = np.empty(3, np.float32), Norm(k=64, max_m=3, input="fp16", output="int8", residual=True)
+    codes = runner.prepare(problem).run(x, weight, residual=residual, residual_out=residual, scales=scales)
+    assert np.array_equal(residual, total) and (abs(codes).max(-1) == 127).all()
+    assert (abs(codes * scales[:, None] - expected) <= 0.501 * scales[:, None]).all()
+
+
+def test_each_matrix_of_a_batch_has_its_own_group_index(runner):
+    op = runner.prepare(Gemm(n=8, k=128, batch=2, max_m=1, weights="int4", group_size=64, activations="fp16"))
+    codes, scales = np.zeros((2, 8, 64), np.uint8), np.ones((2, 8, 2), np.float16)
+    index = np.arange(128, dtype=np.int32) // 64
+    with pytest.raises(ValueError, match=r'"group_index" has shape \(128,\), but must have \(2, 128\)'):
+        op.pack(codes, scales, group_index=index)
+    with pytest.raises(NotImplementedError, match="act-order"):
+        op.pack(codes, scales, group_index=np.stack([index, index[::-1]]))
 
 
 def test_any_dlpack_array(runner):

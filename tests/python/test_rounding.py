@@ -7,7 +7,7 @@ torch = pytest.importorskip("torch")
 import gemmsmith.torch as gs  # noqa: E402
 from gemmsmith.torch._problems import problem_of  # noqa: E402
 from gemmsmith.torch._rounding import is_faster, unrounded  # noqa: E402
-from small_checkpoints import GPTQ, checkpoint, experts_checkpoint, on, words  # noqa: E402
+from small_checkpoints import GPTQ, checkpoint, experts_checkpoint, fp4_codes, on, words  # noqa: E402
 from small_models import integers  # noqa: E402
 
 FP8_TOKENS = {"num_bits": 8, "type": "float", "strategy": "token"}
@@ -66,6 +66,27 @@ def test_4_bit_weights_meet_fp8_on_request_and_are_packed_the_same(device, dtype
     torch.testing.assert_close(plain.state_dict(), rounding.state_dict(), rtol=0, atol=0)
     x = torch.randn(m, 256).to(dtype)
     assert error(rounding(x.to(device)), x.double() @ weights.T) < 2**-4
+
+
+@pytest.mark.parametrize("m", [1, 32, 512])
+def test_mxfp4_stays_exact_under_fp8_however_far_apart_its_scales_are(device, m):
+    (codes, values), scales = fp4_codes(192, 512), torch.randint(100, 128, (192, 16), dtype=torch.uint8)
+    scales[:64] = torch.randint(120, 128, (64, 16))  # these rows alone fit E4M3's range
+    weights = values * 2 ** (scales - 127.0).repeat_interleave(32, 1)
+    linear = gs.Linear(on(device, {"weight": codes, "weight_scale": scales}), fp8_activations=True)
+    columns = torch.randperm(512)[:m]
+    x = torch.eye(512)[columns].to(device, torch.float8_e4m3fn)
+    assert torch.equal(linear(x, torch.ones(m, 1, device=device)).cpu().float(), weights.T[columns])
+
+
+@pytest.mark.parametrize("kind", ["fp8_row", "fp8_block", "mxfp8"])
+@pytest.mark.parametrize("m", [1, 200])
+def test_a_nan_among_widened_weights_spoils_its_column_alone(device, kind, m):
+    tensors = checkpoint(kind, 128, 256)[0]
+    tensors["weight"].view(torch.uint8)[5, 77] = 0x7F
+    linear = gs.Linear(on(device, tensors), config=compressed(FP8_TOKENS, None))
+    spoilt = linear(torch.randn(m, 256, device=device).bfloat16()).isnan().cpu()
+    assert torch.equal(spoilt, (torch.arange(128) == 5).expand(m, 128))
 
 
 def test_the_request_spares_weights_that_would_gain_nothing():

@@ -24,7 +24,8 @@ def cases():
 
 
 def assert_computes_as_it_did(module, case, device):
-    out = module.to(device)(*(each.to(device) for each in case["inputs"])).cpu()
+    # With enough tokens that a GPU rounds FP8 layers' activations, as the host does.
+    out = module.to(device)(*(torch.cat([each] * 65).to(device) for each in case["inputs"])).cpu()[: len(case["out"])]
     # Another order of summation moves a few values to their neighbours. FP8 rounds an MoE's h, and magnifies that.
     rounds_h = isinstance(module, gs.MoE) and module.operands()[0].dtype == torch.float8_e4m3fn
     assert out.dtype == case["out"].dtype and is_close(out, case["out"], 2**-5 if rounds_h else 2**-7)

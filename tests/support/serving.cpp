@@ -28,6 +28,8 @@ std::vector<Fields> one_of_each_operation() {
       fields_of("op=permute features=100 width=12 inputs=2 outputs=3 repeats=5 backward=true"),
       fields_of("op=grouped experts=4 n=136 k=192 gather=true"),
       fields_of("op=moe experts=8 top_k=2 hidden=128 intermediate=96"),
+      fields_of("op=norm k=1056 output=fp8_row residual=true"),
+      fields_of("op=gemm n=136 k=256 weights=int4 group_size=64 act_order=true"),
   };
 }
 

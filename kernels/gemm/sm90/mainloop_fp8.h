@@ -40,8 +40,7 @@ class MainloopFp8 {
 
   // Only the additions stand between one part's end and the next one's start. All else is done while a part runs.
   GS_DEVICE void run_ping_pong(StageReader& reader, int left, Accumulators& acc) {
-    static_assert(!PingPongBarrier::kEnabled || !Tile::kWeightsOnA || !Tile::kHasBlockScales,
-                  "a stage is freed before its scales are used");
+    static_assert(!PingPongBarrier::kEnabled || !Tile::kWeightsOnA, "a stage is freed before its scales are used");
 #pragma unroll 1
     while (left > 0) {
       reader.wait();

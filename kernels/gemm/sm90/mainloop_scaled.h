@@ -2,7 +2,6 @@
 // while the tensor cores multiply this one, and another warpgroup multiplies while it adds.
 #pragma once
 
-#include "kernels/gemm/sm90/ping_pong.h"
 #include "kernels/gemm/sm90/stage_reader.h"
 #include "kernels/gemm/tile/part_sources.h"
 
@@ -95,7 +94,6 @@ class MainloopScaled {
     const auto tokens = [&](int step) {
       return operands.b(ScaledPart::chunk_of(part), ScaledPart::step_of(part) + step, column);
     };
-    PingPongBarrier(consumer_).wait();
     ptx::fence_operands(part_);
     ptx::wgmma_fence();
     ptx::wgmma<Tile::kType, 0>(part_, scaled.fragments[0], tokens(0));
@@ -103,7 +101,6 @@ class MainloopScaled {
     for (int step = 1; step < ScaledPart::kSteps; ++step)
       ptx::wgmma<Tile::kType>(part_, scaled.fragments[step], tokens(step));
     ptx::wgmma_commit();
-    PingPongBarrier(consumer_).arrive();
   }
 
   const Sm90Args& args_;

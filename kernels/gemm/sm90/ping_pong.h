@@ -1,6 +1,6 @@
 // Left to themselves, two FP8 warpgroups can fall into step: they multiply together, and then both add while the tensor
 // cores idle. Ping-pong, where they alternate strictly, gains 1 to 4% on large tiles with block scales, and nothing on
-// the others. With weights from registers a warp's wgmmas do not queue, so that two warpgroups always fall into step.
+// the others.
 #pragma once
 
 #include "kernels/gemm/sm90/config.h"
@@ -10,9 +10,8 @@ namespace gs {
 
 class PingPongBarrier {
  public:
-  static constexpr bool kEnabled =
-      Tile::kThroughput && Tile::kRowGroups == 2 &&
-      (Tile::kScaledK > 0 || (Tile::kHasBlockScales && !Tile::kWeightsOnA && Sm90::kAccumulatorRegisters >= 96));
+  static constexpr bool kEnabled = Tile::kHasBlockScales && !Tile::kWeightsOnA && Tile::kThroughput &&
+                                   Tile::kRowGroups == 2 && Sm90::kAccumulatorRegisters >= 96;
 
   GS_DEVICE explicit PingPongBarrier(const Consumer& consumer) : group_(consumer.row_group) {}
 

@@ -21,16 +21,19 @@ class ByteWords {
     const int row = 16 * consumer.warp() + consumer.lane() / 4;
     rows_ = weight_stage(args, slot) + (line * Tile::kRows + consumer.first_on_a(block)) * kLineBytes;
     own_ = row * kLineBytes + row * kLineBytes / kChunkBytes % (kLineBytes / 16) * 16 + consumer.lane() % 4 * 2;
+    if constexpr (kLoadsEarly) {
+#pragma unroll
+      for (int i = 0; i < 4 * kPackedSteps; ++i) bytes_[i] = load_pair(i / 4, i % 4);
+    }
   }
 
   template <int kSteps>
   GS_DEVICE void decode(int first_step, const Spills& /*spills*/, uint32_t (&fragments)[kSteps][4]) const {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const int unit = rows_ + (own_ ^ 16 * (first_unit_ + first_step + step));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const uint32_t bytes = *shared_at<uint16_t>(unit + i % 2 * 8 * kLineBytes + i / 2 * 8);
+        const uint32_t bytes = kLoadsEarly ? bytes_[4 * (first_step + step) + i] : load_pair(first_step + step, i);
         fragments[step][i] =
             is_int8(Tile::kWeights) ? widen_int8_pair(Tile::kType, bytes) : widen_e4m3_pair(Tile::kType, bytes);
       }
@@ -40,7 +43,15 @@ class ByteWords {
  private:
   static constexpr int kLineBytes = Tile::kWeightLineBytes;  // and the span of the swizzle
   static constexpr int kLineChunks = kLineBytes / kPackedK;
+  // It gains up to 7% at 64 tokens, and loses 3% where the sums need the registers.
+  static constexpr bool kLoadsEarly = !Tile::kThroughput;
 
+  GS_DEVICE uint32_t load_pair(int step, int index) const {
+    const int unit = rows_ + (own_ ^ 16 * (first_unit_ + step));
+    return *shared_at<uint16_t>(unit + index % 2 * 8 * kLineBytes + index / 2 * 8);
+  }
+
+  uint32_t bytes_[4 * kPackedSteps];
   int rows_;
   int own_;
   int first_unit_;  // of 16 bytes, in its line

@@ -249,6 +249,23 @@ TEST_CASE("quantising refuses an output or a workspace that overlaps another arr
                    });
 }
 
+TEST_CASE("the norm refuses an output that overlaps another array", "[overlap]") {
+  Rig rig("host");
+  const api::NormOp op =
+      rig.runner().prepare(api::Norm{.k = 64, .output = api::Format::fp8_row, .residual = true, .max_m = 8});
+  const std::vector<NamedArray> arrays = {{"x", 1024},        {"residual", 1024},   {"weight", 128},
+                                          {"out", 512, true}, {"scales", 32, true}, {"residual_out", 1024, true}};
+  check_every_pair(rig, arrays, [&](const Placement& at) {
+    op.run({.m = 8,
+            .x = at.at("x"),
+            .residual = at.at("residual"),
+            .weight = at.at("weight"),
+            .out = at.at("out"),
+            .residual_out = at.at("residual_out"),
+            .scales = at.at("scales")});
+  });
+}
+
 TEST_CASE("packing refuses to write over its source", "[overlap]") {
   constexpr size_t kChannels = 32;
   Rig rig("host");
