@@ -50,6 +50,7 @@ void add_unrounded_variants(WorkItem& item) {
   const bool is_moe = item.fields.has("intermediate");
   const char* rounding = is_moe ? "rounding" : "activations";
   const std::string dtype = item.fields.text(is_moe ? "activations" : "output") == "fp16" ? "fp16" : "bf16";
+  if (is_moe && dtype == "fp16") return;  // h could then overflow
   std::vector<WorkVariant> rounded = item.variants;
   rounded.emplace_back();
   for (WorkVariant& variant : rounded) {

@@ -131,7 +131,7 @@ class Linear(WeightModule):
         self.width = out_width(problem.n, problem.nonlinearity)  # `out_features`, and any padding
 
     def forward(self, x: Tensor, x_scales: Tensor | None = None) -> Tensor:
-        """Where activations have 8 bits, x may be codes, with their `x_scales`: for the tensor, each token or each block."""
+        """With 8-bit activations, x may be codes, with their `x_scales`: for the tensor, each token or each block."""
         dtype = None
         if self._casts_inputs or torch._C._is_any_autocast_enabled():
             x, (weight, scales, bias, *order), problem, dtype = self._cast(x)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gemmsmith import Norm
 from gemmsmith.torch import _patterns as patterns
+from gemmsmith.torch._linear import Linear
 from gemmsmith.torch._operators import norm
 from gemmsmith.torch._problems import FORMAT_OF, HALVES, text_of
 
@@ -61,7 +62,8 @@ def _computes(module: nn.Module, k: int, epsilon: float, unit_offset: bool) -> b
     try:
         with torch.autocast("cpu", enabled=False):
             out = torch.func.functional_call(module, {"weight": weight}, (x,))
-        return out.shape == x.shape and torch.allclose(out, _in_fp32(x, weight, epsilon, unit_offset), 1e-5, 1e-6)
+        expected = _in_fp32(x, weight, epsilon, unit_offset)
+        return bool(out.shape == x.shape and torch.allclose(out, expected, rtol=1e-5, atol=1e-6))
     except Exception:  # any forward that cannot take these is another function
         return False
 
@@ -80,3 +82,14 @@ def replacement_for(module: nn.Module) -> RMSNorm | None:
         return None
     form = next((each for each in (False, True) if _computes(module, len(weight), epsilon, each)), None)
     return None if form is None else RMSNorm(weight, epsilon, unit_offset=form)
+
+
+def swap_norms(model: nn.Module) -> None:
+    """Those of the residual stream. A narrower one, such as a head's, would leave most of a block's threads idle."""
+    widths = {layer.in_features for layer in model.modules() if isinstance(layer, Linear)}
+    for parent in list(model.modules()):
+        for name, child in list(parent._modules.items()):
+            new = None if child is None or patterns.is_from_peft(parent) else replacement_for(child)
+            if new is not None and len(new.weight) in widths:
+                new.weight.requires_grad_(False)
+                parent.add_module(name, new.eval())

@@ -4,19 +4,16 @@ A planner returns None for inputs that must first be copied into another layout.
 """
 
 import math
-from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gemmsmith import _core
 from gemmsmith._formats import FORMATS, FOUR_BIT, ceil_div, round_up
 from gemmsmith._gemm import out_width
-from gemmsmith.torch import _runners as runners
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, norm_for, problem_of, with_fields
-from gemmsmith.torch._rounding import is_faster, quantizer_for, unrounded
+from gemmsmith.torch._rounding import quantizer_for
+from gemmsmith.torch._steps import OUT, SCALES_PER_TMA_ROW, Arguments, Steps
 
 MOE_OPERANDS = (
     *("w1", "w1_scales", "w1_alpha", "w1_gate_scales", "w1_bias"),
@@ -24,17 +21,6 @@ MOE_OPERANDS = (
 )
 MOE_ORDERS = ("w1_input_order", "w2_input_order")
 """They follow the operands of act-order experts."""
-
-_SCRATCH_ALIGNMENT = 256
-_SCALES_PER_TMA_ROW = 4  # each row of block scales starts on 16 bytes
-
-Place = tuple[int, int]
-"""The number of a call's output, scratch or argument, and an offset into it in bytes."""
-
-Arguments = Mapping[str, tuple[int, Tensor | None]]
-"""By an array's name, its position among a call's arguments, and a view of it."""
-
-_OUT = {"out": (_core.OUTPUT, 0)}
 
 
 def _as_matrix(tensor: Tensor) -> Tensor | None:
@@ -54,62 +40,6 @@ def _as_rows(tensor: Tensor) -> Tensor | None:
 def _check_width(x: Tensor, k: int) -> None:
     if x.dim() == 0 or x.shape[-1] != k:
         raise ValueError(f'"x" has shape {tuple(x.shape)}, but its last extent must be {k}')
-
-
-class _Steps:
-    """The runs of one call. They share a workspace, which starts the scratch; what passes between them follows it."""
-
-    def __init__(self, loads_early: bool, device: torch.device, m: int) -> None:
-        self._loads_early, self._device, self._m = loads_early, device, m
-        self._steps: list[_core.Step] = []
-        self._scratch_bytes = 0
-
-    def _op(self, text: str) -> Any:
-        constant_weights = self._loads_early and hasattr(problem_of(text), "constant_weights")
-        return runners.prepare(text, self._device, self._m, constant_weights)
-
-    def fastest(self, text: str, is_rounding_free: bool = False) -> str:
-        """The problem, or the same without rounding its activations."""
-        other = unrounded(text, self._device, self._m)
-        if other is None:
-            return text
-        rounded = [text, None if is_rounding_free else quantizer_for(text)]
-        return other if is_faster(self._op(other), [self._op(each) for each in rounded if each], self._m) else text
-
-    def prepare(self, text: str) -> Any:
-        op = self._op(text)
-        self._scratch_bytes = max(self._scratch_bytes, op.workspace_bytes)
-        return op
-
-    def allocate(self, size: int) -> Place:
-        """For after all operations are prepared."""
-        offset = round_up(self._scratch_bytes, _SCRATCH_ALIGNMENT)
-        self._scratch_bytes = offset + size
-        return _core.SCRATCH, offset
-
-    def add(self, op: Any, arguments: Arguments, places: Mapping[str, Place], **numbers: int) -> None:
-        """`places` has the arrays that the call was not given."""
-        given = {name: (position, view) for name, (position, view) in arguments.items() if view is not None}
-        fields = op._checker(self._m).fields_of({name: view for name, (_, view) in given.items()})
-        pointers = {name: (_core.FIRST_ARGUMENT + position, 0) for name, (position, _) in given.items()}
-        self._steps.append(op._step({**fields, **numbers, "m": self._m}, {**pointers, **places}, op.workspace_bytes))
-
-    def add_pair(self, producer: Any, inputs: Arguments, product: Any, operands: Arguments) -> None:
-        """`producer` writes the activations of `product`: values, or codes and their scales."""
-        m, k, traits = self._m, product.problem.k, FORMATS[product.problem.activations]
-        x = self.allocate(m * k * traits.bits // 8)
-        if product.problem.activations in DTYPE_OF:
-            self.add(producer, inputs, {"out": x})
-            self.add(product, operands, {"x": x, **_OUT})
-            return
-        stride = round_up(m, _SCALES_PER_TMA_ROW) if traits.block else 0
-        scales = self.allocate(4 * (stride * ceil_div(k, traits.block) if traits.block else m))
-        self.add(producer, inputs, {"out": x, "scales": scales}, scale_stride=stride)
-        self.add(product, operands, {"x": x, "x_scales": scales, **_OUT}, x_scale_stride=stride)
-
-    def plan(self, shape: tuple[int, ...], dtype: torch.dtype) -> _core.Plan:
-        like = torch.empty(0, dtype=dtype, device=self._device)
-        return _core.Plan(self._steps, partial(like.new_empty, shape), self._scratch_bytes if self._m else 0)
 
 
 def _is_one_scale(x: Tensor, x_scales: Tensor) -> bool:
@@ -132,8 +62,8 @@ def _given_scales(activations: str, x: Tensor, x_scales: Tensor) -> tuple[Tensor
         return None
     (m, blocks), (token_stride, block_stride) = rows.shape, rows.stride()
     if blocks == 1 or m == 0:
-        block_stride = round_up(m, _SCALES_PER_TMA_ROW)
-    if (m > 1 and token_stride != 1) or block_stride < m or block_stride % _SCALES_PER_TMA_ROW != 0:
+        block_stride = round_up(m, SCALES_PER_TMA_ROW)
+    if (m > 1 and token_stride != 1) or block_stride < m or block_stride % SCALES_PER_TMA_ROW != 0:
         return None
     return rows.T, {"x_scale_stride": block_stride}
 
@@ -144,7 +74,7 @@ def scales_in_layout(text: str, x_scales: Tensor) -> Tensor:
         return x_scales.contiguous()
     rows = x_scales.reshape(-1, x_scales.shape[-1])
     m, blocks = rows.shape
-    columns = rows.new_empty((blocks, round_up(m, _SCALES_PER_TMA_ROW)))
+    columns = rows.new_empty((blocks, round_up(m, SCALES_PER_TMA_ROW)))
     return columns[:, :m].T.copy_(rows).view(x_scales.shape)
 
 
@@ -168,7 +98,7 @@ def plan_linear(text: str, x: Tensor, x_scales: Tensor | None, weight: Tensor, *
     rows = _as_rows(x)
     if rows is None:
         return None
-    steps = _Steps(loads_early, weight.device, len(rows))
+    steps = Steps(loads_early, weight.device, len(rows))
     if x_scales is None:
         text = steps.fastest(text)
     product = steps.prepare(text)
@@ -177,11 +107,11 @@ def plan_linear(text: str, x: Tensor, x_scales: Tensor | None, weight: Tensor, *
         if given is None:
             return None
         view, strides = given
-        steps.add(product, {"x": (0, rows), "x_scales": (1, view), **operands}, _OUT, **strides)
+        steps.add(product, {"x": (0, rows), "x_scales": (1, view), **operands}, OUT, **strides)
     elif quantizer := quantizer_for(text):
         steps.add_pair(steps.prepare(quantizer), {"x": (0, rows)}, product, operands)
     else:
-        steps.add(product, {"x": (0, rows), **operands}, _OUT)
+        steps.add(product, {"x": (0, rows), **operands}, OUT)
     return steps.plan((*x.shape[:-1], width), DTYPE_OF[problem.output])
 
 
@@ -199,8 +129,8 @@ def plan_norm(text: str, x: Tensor, *rest: Any) -> _core.Plan | None:
     arguments = _norm_arguments(text, x, *rest[:3])
     if arguments is None:
         return None
-    steps = _Steps(False, x.device, math.prod(x.shape[:-1]))
-    steps.add(steps.prepare(text), arguments, _OUT)
+    steps = Steps(False, x.device, math.prod(x.shape[:-1]))
+    steps.add(steps.prepare(text), arguments, OUT)
     return steps.plan(tuple(x.shape), DTYPE_OF[problem_of(text).input])
 
 
@@ -210,7 +140,7 @@ def plan_norm_linear(texts: tuple[str, str], x: Tensor, *rest: Any) -> _core.Pla
     operands = _product_operands(texts[1], x, width, 4, *others)
     if arguments is None:
         return None
-    steps = _Steps(loads_early, x.device, math.prod(x.shape[:-1]))
+    steps = Steps(loads_early, x.device, math.prod(x.shape[:-1]))
     product = steps.prepare(steps.fastest(texts[1], is_rounding_free=True))
     norm = steps.prepare(norm_for(texts[0], product.problem.activations))
     steps.add_pair(norm, arguments, product, operands)
@@ -233,6 +163,6 @@ def plan_moe(text: str, x: Tensor, routing: Tensor, routing_weights: Tensor | No
         "routing_weights": (2, None if routing_weights is None else _as_rows(routing_weights)),
         **dict(zip((*MOE_OPERANDS, *MOE_ORDERS), enumerate(operands, 3), strict=False)),
     }
-    steps = _Steps(loads_early, operands[0].device, len(rows))
-    steps.add(steps.prepare(steps.fastest(text)), arguments, _OUT, first_expert=first_expert)
+    steps = Steps(loads_early, operands[0].device, len(rows))
+    steps.add(steps.prepare(steps.fastest(text)), arguments, OUT, first_expert=first_expert)
     return steps.plan(tuple(x.shape), DTYPE_OF[problem.activations])

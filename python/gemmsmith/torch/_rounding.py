@@ -33,7 +33,8 @@ def most_unrounded_tokens(text: str, device: torch.device) -> float:
     if device.type != "cuda" or not isinstance(problem, Gemm | MoE) or problem.batch_invariant:
         return 0
     rounding = _rounding_of(problem)
-    if rounding in DTYPE_OF:
+    # An FP16 layer of experts that rounds holds h in BF16, which does not overflow.
+    if rounding in DTYPE_OF or (isinstance(problem, MoE) and problem.activations == "fp16"):
         return 0
     gains = FORMATS[rounding].element == "int8" or has_fp8(device)
     return FORMATS[problem.weights].most_unrounded_tokens if gains else float("inf")

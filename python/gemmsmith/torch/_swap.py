@@ -19,7 +19,7 @@ from gemmsmith.torch._lossless import LOSSLESS
 from gemmsmith.torch._model_checks import check_globs, check_scales_were_loaded
 from gemmsmith.torch._module import WeightModule
 from gemmsmith.torch._moe import MoE
-from gemmsmith.torch._norm import replacement_for
+from gemmsmith.torch._norm import swap_norms
 from gemmsmith.torch._problems import HALVES
 from gemmsmith.torch._saving import SaveOriginal
 from gemmsmith.torch._weights import check_quantize
@@ -250,7 +250,7 @@ class Swapper:
         names = set(model.state_dict())
         self.visit(model, "")
         if self.fuse and self.swapped:
-            _swap_norms(model)
+            swap_norms(model)
         _guard(model, is_renamed=set(model.state_dict()) != names, is_lossless=self.quantize == LOSSLESS)
         if self.swapped == 0 and not self.left:
             raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
@@ -261,17 +261,6 @@ class Swapper:
             logging.getLogger("gemmsmith").warning(
                 "%d layers were not swapped; for %s: %s", len(self.left), name, reason
             )
-
-
-def _swap_norms(model: nn.Module) -> None:
-    """Those of the residual stream. A narrower one, such as a head's, would leave most of a block's threads idle."""
-    widths = {layer.in_features for layer in model.modules() if isinstance(layer, Linear)}
-    for parent in list(model.modules()):
-        for name, child in list(parent._modules.items()):
-            new = None if child is None or patterns.is_from_peft(parent) else replacement_for(child)
-            if new is not None and len(new.weight) in widths:
-                new.weight.requires_grad_(False)
-                parent.add_module(name, new.eval())
 
 
 def _guard(model: nn.Module, is_renamed: bool, is_lossless: bool) -> None:

@@ -96,7 +96,7 @@ def activation_dtype(stored: Stored, wanted: torch.dtype | None) -> torch.dtype:
 
 
 def is_exact_in(scales: Tensor, dtype: torch.dtype) -> bool:
-    return scales.dtype == dtype or torch.equal(scales.to(dtype).to(scales.dtype), scales)
+    return bool(scales.dtype == dtype or torch.equal(scales.to(dtype).to(scales.dtype), scales))
 
 
 def _may_meet_fp8(stored: Stored) -> bool:
