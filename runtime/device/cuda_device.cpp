@@ -243,7 +243,7 @@ void CudaDevice::launch_bytes(const ApprovedLaunch& approved, const void* args, 
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[count++].value.clusterDim = {cluster[0], cluster[1], cluster[2]};
   }
-  if (queue.overlap && kernel.supports_pdl && description_.has_dependent_launch()) {
+  if (queue.overlap && approved.may_start_early() && kernel.supports_pdl && description_.has_dependent_launch()) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }

@@ -130,6 +130,7 @@ Verdict gate(const Plan& plan, const DeviceDescription& device, int64_t workspac
     slot.block_ = narrowed(launch.block);
     slot.cluster_ = narrowed(launch.cluster);
     slot.shared_bytes_ = static_cast<uint32_t>(launch.shared_bytes.value());
+    slot.may_start_early_ = launch.may_start_early;
   }
   approved.workspace_bytes_ = plan.workspace_bytes().value();
   approved.shortfall_ = plan.shortfall();

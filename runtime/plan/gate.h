@@ -26,6 +26,7 @@ class ApprovedLaunch {
   const Dimensions& block() const { return block_; }
   const Dimensions& cluster() const { return cluster_; }
   uint32_t shared_bytes() const { return shared_bytes_; }
+  bool may_start_early() const { return may_start_early_; }
 
  private:
   friend class ApprovedPlan;
@@ -37,6 +38,7 @@ class ApprovedLaunch {
   Dimensions block_;
   Dimensions cluster_;
   uint32_t shared_bytes_;
+  bool may_start_early_;
 };
 
 // Empty until the gate accepts a plan into it.

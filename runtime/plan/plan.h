@@ -25,7 +25,8 @@ struct Launch {
   Extent grid = {};  // in blocks
   Extent block = {};
   Extent cluster = {};
-  Size shared_bytes = 0;  // dynamic
+  Size shared_bytes = 0;        // dynamic
+  bool may_start_early = true;  // beside the kernel before it, by dependent launch
 };
 
 // What a tactic would really do for one call.

@@ -35,8 +35,9 @@ def test_autocast_does_what_it_does_to_nn_linear(device, dtype, autocast_dtype, 
 @pytest.mark.parametrize("autocast_dtype", HALVES)
 @pytest.mark.parametrize("quantize", QUANTIZE)
 def test_autocast_reaches_every_kind_of_module(device, quantize, autocast_dtype):
-    block, x = Block(device, quantize), integers(3, 128, device=device)
-    logits = torch.randn(3, 8, device=device)
+    # With enough tokens that FP8 layers round their activations in either dtype.
+    block, x = Block(device, quantize), integers(65, 128, device=device)
+    logits = torch.randn(65, 8, device=device)
     expected = block.first(x), block.moe(x, logits)
 
     def both(x):

@@ -85,6 +85,8 @@ def test_each_layout_of_a_quantised_checkpoint(device, tmp_path, kind, family):
     ],
 )
 def test_compressed_tensors_gives_its_own_dequantised_weights(device, tmp_path, scheme, formats):
+    if scheme in ("FP8_BLOCK", "W4AFP8"):
+        pytest.importorskip("compressed_tensors", minversion="0.21")
     model = small_model("Llama", "cpu", num_key_value_heads=4)
     compressor = compress(model, scheme)
     model.save_pretrained(tmp_path)
@@ -291,7 +293,8 @@ from pathlib import Path
 
 def memory(name):
     if device == "cuda":
-        return torch.cuda.max_memory_allocated() if name == "VmHWM" else torch.cuda.memory_allocated()
+        # The allocator rounds a block up by as much as 1 MB, which is the size of these layers.
+        return torch.cuda.memory_stats()["requested_bytes.all." + ("peak" if name == "VmHWM" else "current")]
     return 1024 * int(re.search(name + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 
 _, small, large, device = sys.argv

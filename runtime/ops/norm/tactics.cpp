@@ -15,6 +15,8 @@ class NormTactic final : public Tactic {
   // The width alone decides the block, and with it the order of summation.
   Verdict list_steps(const Call& call, Steps& steps) const override {
     constexpr int kBlocksPerSm = 64;
+    // Blocks that start early crowd onto the few SMs that the product before leaves free.
+    constexpr int64_t kMostEarlyRows = 16;
     const QuantizeSpec& spec = problem_.spec().rows;
     QuantizeOperands shape = {};
     shape.m = call.m;
@@ -25,7 +27,10 @@ class NormTactic final : public Tactic {
     const int threads = threads_within_limits(static_cast<int>(wanted), 32, device_.limits);
     const Size blocks = std::min(Size(shape.padded_rows()), Size(device_.sm_count) * kBlocksPerSm);
     steps.launch(
-        {.kernel = kernels()[0], .grid = {capped_grid(blocks, threads, device_.limits)}, .block = {threads}},
+        {.kernel = kernels()[0],
+         .grid = {capped_grid(blocks, threads, device_.limits)},
+         .block = {threads},
+         .may_start_early = call.m <= kMostEarlyRows},
         [&] { return 2 + floor_us(problem_.work(call.m), device_); }, [&] { return *call.operands_as<NormArgs>(); });
     return Verdict::accept();
   }

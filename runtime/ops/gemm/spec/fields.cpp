@@ -17,6 +17,9 @@ constexpr int64_t kDefaultGroupSize = 128;
 constexpr GemmScope kWeightsWithGroups = {[](const GemmSpec& spec) { return has_groups(spec.weights); },
                                           "int4 and int8 weights"};
 constexpr GemmScope kInt4Weights = {[](const GemmSpec& spec) { return spec.weights == Format::kInt4; }, "int4 weights"};
+constexpr GemmScope kSortableWeights = {
+    [](const GemmSpec& spec) { return has_groups(spec.weights) && is_16_bit(spec.activations); },
+    "weights with groups and 16-bit activations"};
 constexpr GemmScope kGatedProducts = {[](const GemmSpec& spec) { return is_gated(spec.nonlinearity); },
                                       "swiglu, geglu and geglu_tanh"};
 
@@ -30,7 +33,9 @@ void check_output(GemmSpec& spec) {
        is_fp8(spec.output) ? "fp8, or bf16 and then the quantize operation" : "nvfp4");
 }
 
-bool is_packed_by_default(const GemmSpec& spec) { return spec.product().main_loop == MainLoop::kDecoded; }
+void set_default_layout(GemmSpec& spec) {
+  spec.layout = spec.product().main_loop == MainLoop::kDecoded ? Layout::kPacked : Layout::kPlain;
+}
 
 void check_layout(GemmSpec& spec) {
   if (spec.layout == Layout::kPacked && spec.main_loop() != MainLoop::kDecoded) {
@@ -58,6 +63,10 @@ void check_group_size(GemmSpec& spec) {
          word_of(spec.weights), given, given < 64 || given % 32 == 0 ? 32 : given / 64 * 64);
   }
   if (!tiles_evenly || given > std::max(spec.k, kDefaultGroupSize)) spec.group_size = -1;
+}
+
+void set_default_scale_format(GemmSpec& spec) {
+  spec.scale_format = spec.activations == Format::kFp16 ? Format::kFp16 : Format::kBf16;
 }
 
 void check_scale_format(GemmSpec& spec) {
@@ -114,8 +123,7 @@ const FieldTable<GemmSpec>& gemm_fields() {
       {.place = GS_GEMM_FIELD(layout),
        .meaning = "packed, the default for 4-bit weights, or plain; packed bf16 takes 12 bits and loses none",
        .in_key = InKey::kAlways,
-       .set_default =
-           [](GemmSpec& spec) { spec.layout = is_packed_by_default(spec) ? Layout::kPacked : Layout::kPlain; },
+       .set_default = set_default_layout,
        .check = check_layout},
       {.place = GS_GEMM_FIELD(group_size),
        .meaning = "of int4 or int8 weights: 32, a multiple of 64 (int4's default is 128), or -1 for whole rows",
@@ -127,15 +135,11 @@ const FieldTable<GemmSpec>& gemm_fields() {
       {.place = GS_GEMM_FIELD(scale_format),
        .meaning = "of int4 weights' scales: fp16, or bf16, the default unless the activations are fp16",
        .scope = kInt4Weights,
-       .set_default =
-           [](GemmSpec& spec) {
-             spec.scale_format = spec.activations == Format::kFp16 ? Format::kFp16 : Format::kBf16;
-           },
+       .set_default = set_default_scale_format,
        .check = check_scale_format},
       {.place = GS_GEMM_FIELD(act_order),
        .meaning = "the weights' columns are sorted by group, and those of x are put in their order",
-       .scope = {[](const GemmSpec& spec) { return has_groups(spec.weights) && is_16_bit(spec.activations); },
-                 "weights with groups and 16-bit activations"}},
+       .scope = kSortableWeights},
       {.place = GS_GEMM_FIELD(weight_scale_layout),
        .meaning = "of FP4 and mxfp8 weights: linear (default), 8x4 or 128x4",
        .scope = {[](const GemmSpec& spec) { return has_scale_layouts(spec.weights); }, "FP4 and mxfp8 weights"}},
