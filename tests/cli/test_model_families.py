@@ -181,6 +181,7 @@ def test_fp8_layers_bring_their_quantising_and_their_padding(shapes):
     quantize = {"op": "quantize", "name": "quantize", "k": 192, "input": "fp16", "output": "fp8_block"}
     assert quantize in found["down"]["variants"]
     assert {"activations": "fp16", "max_m": 64} in found["down"]["variants"]
+    assert {each["output"] for each in found["down"]["variants"] if each.get("op") == "norm"} == {"fp16", "fp8_block"}
     assert {"nonlinearity": "swiglu", "n": 512} in found["gate_up"]["variants"]
 
 

@@ -257,6 +257,15 @@ def save(root, architecture, format_, seed=0):
     return folder
 
 
+def with_outliers(source, folder):
+    """A copy in which a third of the tokens bring a few channels that are 1,000 times the others."""
+    shutil.copytree(source, folder)
+    tensors = tensors_in(folder)
+    tensors["model.embed_tokens.weight"][::3, 5::64] *= 1000
+    save_tensors(folder, tensors)
+    return folder
+
+
 def save_adapter(folder, checkpoint_shapes, rank=8):
     """A LoRA adapter in peft's layout, for the matrices of these names and shapes. Returns what it adds to each."""
     torch.manual_seed(1)

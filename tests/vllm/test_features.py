@@ -7,7 +7,7 @@ import sys
 import gemmsmith.vllm
 import pytest
 import torch
-from checkpoints import save_adapter, tolerance
+from checkpoints import save_adapter, tolerance, with_outliers
 from cpu_engine import TOKENS, Engine
 from gemmsmith.vllm import _hooks, _survey
 from gemmsmith.vllm._gating import gating_of
@@ -96,6 +96,14 @@ def test_a_whole_pretrained_model_is_as_near_to_fp32_with_fusion_as_without(dtyp
     stock = Engine(folder, {"force": False}, dtype=dtype)
     assert len(ours.report.norms) == 61 and not stock.report.taken
     assert distance(ours.logits(), expected) < 1.1 * distance(stock.logits(), expected)
+
+
+@pytest.mark.parametrize("format_", ["bf16", "fp16"])
+def test_fused_norms_keep_outliers_as_near_to_fp32_as_stock(checkpoint, tmp_path, format_):
+    folder = with_outliers(checkpoint("qwen3", format_), tmp_path / "outliers")
+    expected = reference_logits(folder, TOKENS)
+    ours, stock = (distance(Engine(folder, {"force": flag}).logits(), expected) for flag in (True, False))
+    assert ours < 1.25 * stock < tolerance(format_)
 
 
 @pytest.mark.parametrize(("architecture", "format_"), [("llama", "ct_int4"), ("gpt_oss", "mxfp4")])

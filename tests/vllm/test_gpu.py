@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoints import FORMATS, save_adapter, tolerance
+from checkpoints import FORMATS, save_adapter, tolerance, with_outliers
 from gpu_engine import ARGUMENTS, FORCED_TOKEN, PROMPTS, STEPS
-from models import dequantised, distance, reference_logits, save_tensors, tensors_in
+from models import dequantised, distance, reference_logits, tensors_in
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -82,10 +81,7 @@ def test_a_pretrained_model_is_as_near_to_fp32_as_stock_and_tunes_once(checkpoin
 
 @pytest.mark.parametrize("format_", ["bf16", "fp16", "ct_fp8_channel", "fp8_block"])
 def test_fused_norms_keep_outliers_as_near_to_fp32_as_stock(checkpoint, both, tmp_path, format_):
-    folder = shutil.copytree(checkpoint("qwen3", format_), tmp_path / "outliers")
-    tensors = tensors_in(folder)
-    tensors["model.embed_tokens.weight"][::3, 5::64] *= 1000
-    save_tensors(folder, tensors)
+    folder = with_outliers(checkpoint("qwen3", format_), tmp_path / "outliers")
     ours, stock = both(folder)
     assert len(ours["report"]["norms"]) == 3
     expected = reference(folder)

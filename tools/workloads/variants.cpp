@@ -67,6 +67,16 @@ void add_unrounded_variants(WorkItem& item) {
   }
 }
 
+// The layers of a model are mostly alike, so the product after a norm reads this one's format too.
+void add_quantizing_norms(WorkItem& item, const std::string& format) {
+  std::vector<WorkVariant> variants = item.variants;
+  for (WorkVariant& variant : variants) {
+    if (!variant.changes.has("op") || variant.changes.text("op") != "norm") continue;
+    variant.changes.set("output", format);
+    item.variants.push_back(std::move(variant));
+  }
+}
+
 Fields variant_fields(const WorkItem& item, Fields changes, const Fields& overrides) {
   changes.erase("name");
   if (changes.has("max_m") && changes.integer("max_m") < 1)
@@ -93,6 +103,7 @@ void add_format_variants(WorkItem& item) {
   }
   for (const std::string& format : formats) {
     if (is_unscaled(word_field({{"activations", format}}, "activations", Format::kBf16))) continue;
+    add_quantizing_norms(item, format);
     const std::string input = item.fields.text("output") == "fp16" ? "fp16" : "bf16";
     item.variants.push_back({{{"op", "quantize"},
                               {"name", "quantize"},

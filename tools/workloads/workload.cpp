@@ -111,9 +111,12 @@ Workload resolve_work(WorkSource source, const WorkRequest& request) {
       settle_token_counts(item, request.m);
       if (!overrides.empty()) item.fields = overridden(std::move(item.fields), overrides);
       make_item_problem(item, tolerated);
-      if (item.problem && source.is_model) add_format_variants(item);
       if (!item.problem || !request.variants) item.variants.clear();
       if (item.problem) resolve_variants(item, overrides, source.typed_by_user);
+      if (item.problem && request.variants && source.is_model) {
+        add_format_variants(item);  // from the formats that the overrides have left
+        resolve_variants(item, {}, /*typed_by_user=*/false);
+      }
     } catch (const Error& error) {
       if (!request.path) throw;
       const std::string place = source.typed_by_user ? fmt::format("problems[{}]", i) : "a problem";

@@ -162,17 +162,13 @@ class RankProblems {
 
   // Of the residual stream that this product adds to, for the product after.
   void add_norms(const Module& module, WorkItem& item) const {
-    const Fields formats = format_fields(served_precision(module), module.shard.k, false);
-    const std::set<std::string> outputs = {dtype_, formats.has("activations") ? formats.text("activations") : dtype_};
-    for (const std::string& output : outputs) {
-      for (const bool residual : {false, true}) {
-        item.variants.push_back({{{"op", "norm"},
-                                  {"name", "norm"},
-                                  {"k", module.whole.n},
-                                  {"input", dtype_},
-                                  {"output", output},
-                                  {"residual", residual}}});
-      }
+    for (const bool residual : {false, true}) {
+      item.variants.push_back({{{"op", "norm"},
+                                {"name", "norm"},
+                                {"k", module.whole.n},
+                                {"input", dtype_},
+                                {"output", dtype_},
+                                {"residual", residual}}});
     }
   }
 
