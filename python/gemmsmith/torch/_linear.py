@@ -56,12 +56,12 @@ def _operands_for(problem: Gemm, stored: Stored) -> list[Tensor | None]:
         return op.pack, op.packed_bytes
 
     weight, scales, order = weights.operands_of(stored, problem, packer)
-    others = (stored.factors if scales is None else scales, stored.bias)
-    return [
+    operands = [
         weight,
-        *(None if each is None else each.contiguous() for each in others),
-        *([] if order is None else [order]),
+        weights.contiguous(stored.factors) if scales is None else scales,
+        weights.contiguous(stored.bias),
     ]
+    return operands if order is None else [*operands, order]
 
 
 class Linear(WeightModule):

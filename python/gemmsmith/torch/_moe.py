@@ -78,7 +78,7 @@ def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, T
         operands["w1_alpha"] = w1.factors[:, up_row].clone()
         operands["w1_gate_scales"] = w1.factors[:, gate_row].clone() if problem.nonlinearity in GATED else None
         operands["w2_alpha"] = w2.factors[:, 0].clone()
-    return {name: None if tensor is None else tensor.contiguous() for name, tensor in operands.items()}
+    return {name: weights.contiguous(tensor) for name, tensor in operands.items()}
 
 
 def _under_stock_names(

@@ -136,7 +136,7 @@ def _int4_scales(stored: Stored, problem: Any) -> Tensor:
     return stored.scales.to(dtype)
 
 
-def _contiguous(tensor: Tensor | None) -> Tensor | None:
+def contiguous(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.contiguous()
 
 
@@ -150,15 +150,15 @@ def operands_of(
         codes, scales, order = int8.plain_operands(stored)
         return codes.contiguous(), scales.contiguous(), order
     if not is_packed(problem):
-        return stored.values.contiguous(), _contiguous(stored.scales), None
+        return stored.values.contiguous(), contiguous(stored.scales), None
     pack_into, size = packer()
-    packed, index = stored.values.new_empty(size, dtype=torch.uint8), _contiguous(stored.group_index)
+    packed, index = stored.values.new_empty(size, dtype=torch.uint8), contiguous(stored.group_index)
     order = None if index is None else torch.empty_like(index)
     pack_into(
         stored.values.contiguous(),
-        _contiguous(_int4_scales(stored, problem) if stored.format == "int4" else stored.scales),
+        contiguous(_int4_scales(stored, problem) if stored.format == "int4" else stored.scales),
         packed,
-        zeros=_contiguous(stored.zeros),
+        zeros=contiguous(stored.zeros),
         group_index=index,
         input_order=order,
         source=stored.source,

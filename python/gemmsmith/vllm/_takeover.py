@@ -53,10 +53,10 @@ class Takeover:
     def begin(self, model: nn.Module) -> None:
         """The layers hold a checkpoint's tensors, and vLLM is about to have their methods process them."""
         self.has_begun = True
-        layers = dict(layers_of(model))
-        self._check_patterns([*layers, *Norms(model, self.config).modules])
+        layers, norms = dict(layers_of(model)), Norms(model, self.config)
+        self._check_patterns([*layers, *norms.modules])
         try:
-            self._choose(model, layers)
+            self._choose(model, layers, norms)
         except (AttributeError, KeyError, TypeError, RuntimeError) as error:
             # As with a driver that is too old, or a vLLM whose layers differ. No layer has changed yet.
             logger.warning("gemmsmith stands aside.", exc_info=True)
@@ -67,7 +67,7 @@ class Takeover:
         if self._norms is not None:
             self._norms.install()
 
-    def _choose(self, model: nn.Module, layers: dict[str, nn.Module]) -> None:
+    def _choose(self, model: nn.Module, layers: dict[str, nn.Module], norms: Norms) -> None:
         survey = Survey(model, self.config, self.options)
         for name, layer in layers.items():
             try:
@@ -83,8 +83,8 @@ class Takeover:
             self._keep(self._planner())
             is_fast = self.options.force or speed.is_measured(self.device)
             if self._may_take_norms and is_fast and self._keeps_norms(layers):
-                self._norms = Norms(model, self.config)
-                self._norms.leave(self.options.leave)
+                norms.leave(self.options.leave)
+                self._norms = norms
             if self.claims:
                 self.report.tactics = self._tune()
             self._keep(self._speed_check(must_be_tuned=not speed.is_measured(self.device)))
