@@ -45,7 +45,7 @@ struct Epilogue {
   int64_t bias_token_stride;
   int32_t bias_channel_stride;
   Format bias_format;
-  Format out_format;  // kernels store BF16, FP16, FP32 and FP8; NVFP4 is quantised from FP32 afterwards
+  Format out_format;  // all kernels store BF16, FP16, FP32 and FP8, and some FP8 blocks; a later step makes the rest
   Nonlinearity nonlinearity;
   GateOrder gate_order;
   float gate_alpha;
@@ -61,7 +61,8 @@ struct GemmOperands {
   Matrix x;
   Matrix weights;
   Epilogue epilogue;
-  uint8_t* out_scales;  // NVFP4 output
+  void* out_scales;  // NVFP4 output, or FP8 blocks
+  int64_t out_scale_stride;  // FP8 blocks: from the scales of one to those of the next
   ScaleLayout out_scale_layout;
   const int32_t* input_order;  // act-order: for each part, the column of x that meets each column of the weights
 };

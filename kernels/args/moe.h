@@ -34,11 +34,16 @@ struct RouteArgs {
   Format logit_format;
   Router router;
   int32_t tokens;
-  int32_t experts;
+  int32_t experts;  // these two leave out the shared experts
   int32_t top_k;
   int32_t groups;
   int32_t top_groups;
   float scale;
+  int32_t shared;            // experts after the others, which are every token's last choices
+  int32_t has_shared_gates;  // they have logits too
+
+  GS_PORTABLE int32_t choices() const { return top_k + shared; }
+  GS_PORTABLE int32_t logit_count() const { return experts + (has_shared_gates != 0 ? shared : 0); }
 };
 
 // Shared memory: a word per expert for each ranking warp, and two more.

@@ -53,6 +53,8 @@ struct TileArgs {
   int32_t has_general_epilogue;  // any other bias, an output scale, or a clamp or nonlinearity other than SwiGLU's
   int32_t stores_pairs;          // 16-bit outputs, of which two neighbours share an aligned word
   Epilogue epilogue;
+  float* out_scales;  // of FP8 blocks; null for any other output
+  int64_t out_scale_stride;
 };
 
 // Stream-K deals the first tiles' steps out evenly, so that CTAs share tiles.

@@ -42,6 +42,10 @@ struct TileShape {
   GS_PORTABLE constexpr bool weights_pass_registers() const { return decodes() || widens(); }
   GS_PORTABLE constexpr bool sums_apart() const { return promotes() || scaled_k > 0; }
   GS_PORTABLE constexpr bool has_block_scales() const { return activations == Format::kFp8Block; }
+  // Gated, a tile is then one block of the next product's activations, and four lanes hold a token's part of it.
+  GS_PORTABLE constexpr bool writes_fp8_blocks() const {
+    return has_block_scales() && throughput && !weights_on_a && tile_n == 256 && m_blocks == 1;
+  }
 
   // A stage of plain weights is [line][row][the line's bytes]. Lines are chunks, unless the weights are narrower than
   // the tokens.

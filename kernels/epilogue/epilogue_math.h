@@ -13,9 +13,15 @@ GS_PORTABLE float factor_at(const Factors& factors, int64_t batch, int64_t index
 
 GS_PORTABLE float scalar_or_one(const float* scalar) { return scalar == nullptr ? 1 : *scalar; }
 
+// The tensor cores idle during a gated epilogue, so it has no instructions to spare for subnormals, which vanish
+// beside the 1.
 GS_PORTABLE float sigmoid(float value) {
 #ifdef __CUDACC__
-  return __fdividef(1, 1 + __expf(-value));
+  float power;
+  float inverse;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(value * -1.44269504F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1 + power));
+  return inverse;
 #else
   return 1 / (1 + expf(-value));
 #endif
@@ -27,8 +33,19 @@ GS_PORTABLE float normal_cdf(float value) { return 0.5F + 0.5F * erff(value * 0.
 GS_PORTABLE float tanh_cdf(float value) { return sigmoid(1.59576912F * (value + 0.044715F * value * value * value)); }
 
 // These keep a NaN, where fminf and fmaxf would drop it.
+#ifdef __CUDACC__
+GS_PORTABLE float at_most(float value, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+  return value;
+}
+GS_PORTABLE float at_least(float value, float limit) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+  return value;
+}
+#else
 GS_PORTABLE float at_most(float value, float limit) { return value > limit ? limit : value; }
 GS_PORTABLE float at_least(float value, float limit) { return value < limit ? limit : value; }
+#endif
 GS_PORTABLE float clamp_to(float value, float limit) { return at_least(at_most(value, limit), -limit); }
 
 // Every nonlinearity is its argument times this.

@@ -69,13 +69,7 @@ GS_DEVICE uint32_t codes_of_pair(uint32_t pair, float inverse) {
   const float low = pair_half(kInput, pair, 0) * inverse;
   const float high = pair_half(kInput, pair, 1) * inverse;
   if (kOutput == Format::kInt8) return float_to_int8(low) | uint32_t{float_to_int8(high)} << 8;
-#if __CUDA_ARCH__ >= 890
-  uint16_t codes;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
-  return codes;
-#else
-  return float_to_e4m3(low) | static_cast<uint32_t>(float_to_e4m3(high)) << 8;
-#endif
+  return e4m3_pair(low, high);
 }
 
 constexpr int kVectorValues = 8;  // of 16 bits, in one load

@@ -4,17 +4,11 @@
 #include "kernels/args/quantize.h"
 #include "kernels/formats/byte_pairs.h"
 #include "kernels/formats/e4m3_words.h"
+#include "kernels/formats/fp8_scales.h"
 #include "kernels/formats/scale_layout.h"
 #include "kernels/quantize/run_memory.h"
 
 namespace gs {
-
-constexpr float kLargestFloat = 0x1.FFFFFEp127F;
-
-// The floor keeps the reciprocal finite where all values are zero.
-GS_PORTABLE float scale_for_peak(Format output, float peak) {
-  return fmaxf(peak / (output == Format::kNvfp4 ? kLargestE4m3 * kLargestE2m1 : kLargestE4m3), 0x1p-126F);
-}
 
 // Of a row or a block, from its QuantizeRun::peak. INT8 has no NaN, so its scale stands in for one.
 GS_PORTABLE float own_scale(const QuantizeOperands& operands, float peak) {
@@ -42,9 +36,6 @@ GS_PORTABLE uint32_t scaled_e2m1_code(float value, float scale) {
 // range, so saturating would only pass an infinity off as the peak.
 enum class OnInfinity { kSaturate, kNan };
 
-// E4M3 has no infinity. A finite value keeps its bits, a zero's sign too.
-GS_PORTABLE float scaled_or_nan(float value, float inverse) { return fmaf(value, 0, value * inverse); }
-
 class QuantizeRun {
  public:
   // Past the end of a row or of the rows, values are zeros that are never stored.
@@ -64,7 +55,7 @@ class QuantizeRun {
 
   GS_PORTABLE float finite_peak() const {
     float peak = 0;
-    for (const float value : values_) peak = fabsf(value) <= kLargestFloat ? fmaxf(peak, fabsf(value)) : peak;
+    for (const float value : values_) peak = larger_if_finite(peak, value);
     return peak;
   }
 

@@ -40,11 +40,12 @@ struct Report {
 
 // Positions count the elements of `out` from its leading guard to its trailing one, then those of `scales` likewise.
 struct Compare {
-  static constexpr int kBlock = 16;
+  static constexpr int kNvfp4Block = 16;
+  static constexpr int kFp8Block = 128;
   static constexpr int kRun = 8;  // positions to an index of the job
 
   Array out;
-  Array scales;  // NVFP4's; otherwise absent
+  Array scales;  // NVFP4's, or the FP32 ones of FP8 blocks, which have a row for each block; otherwise absent
   const Expected* expected;
   Report* report;
   int64_t describe;  // a position to store the finding of, or -1
@@ -61,21 +62,41 @@ struct Compare {
     return {ends.low, ends.high};
   }
 
-  // An NVFP4 code is judged with the scale that was stored, which is judged on its own.
+  GS_PORTABLE bool has_fp8_blocks() const { return scales.data != nullptr && scales.number == Number::kFp32; }
+
+  // FP8 blocks are made from BF16.
+  GS_PORTABLE Range unquantized(int64_t part, int64_t row, int64_t column) const {
+    const Range range = range_at(part, row, column);
+    return has_fp8_blocks() ? range.narrowed_to(Number::kBf16) : range;
+  }
+
+  // A code is judged with the scale that was stored, which is judged on its own.
   GS_PORTABLE Range wanted_value(const Place& place) const {
-    const Range range = range_at(place.part, place.row, place.column);
+    const Range range = unquantized(place.part, place.row, place.column);
     if (scales.data == nullptr) return range.narrowed_to(out.number);
-    const double scale = scales.at(place.part, place.row, place.column / kBlock);
+    if (has_fp8_blocks()) {
+      const double inverse = 1 / scales.at(place.part, place.column / kFp8Block, place.row);
+      return range.times(Range::around(inverse, inverse * kEpilogueRounding)).narrowed_to(out.number);
+    }
+    const double scale = scales.at(place.part, place.row, place.column / kNvfp4Block);
     return scale == 0 ? Range{0, 0} : Range{range.low / scale, range.high / scale}.narrowed_to(out.number);
   }
 
-  GS_PORTABLE Range wanted_scale(const Place& block) const {
+  GS_PORTABLE Range peak_of(int64_t part, int64_t row, int64_t block, int64_t length) const {
     Range peak = {0, 0};
-    for (int64_t column = block.column * kBlock; column < (block.column + 1) * kBlock; ++column) {
-      if (column == out.columns) break;
-      const Range range = range_at(block.part, block.row, column);
+    for (int64_t column = block * length; column < (block + 1) * length && column < out.columns; ++column) {
+      const Range range = unquantized(part, row, column);
       peak = {fmax(peak.low, range.smallest()), fmax(peak.high, range.largest())};
     }
+    return peak;
+  }
+
+  GS_PORTABLE Range wanted_scale(const Place& place) const {
+    if (has_fp8_blocks()) {
+      const Range peak = peak_of(place.part, place.column, place.row, kFp8Block);
+      return Range{peak.low / 448, peak.high / 448}.clamped(0x1p-126, infinite()).narrowed_to(scales.number);
+    }
+    const Range peak = peak_of(place.part, place.row, place.column, kNvfp4Block);
     return Range{peak.low / 6, peak.high / 6}.narrowed_to(scales.number);
   }
 

@@ -30,7 +30,8 @@ GS_FIELDS(gemmsmith_gemm_args,
     GS_FIELD(weight_scales), GS_FIELD(weight_zeros), GS_FIELD(alpha), GS_FIELD(beta), GS_FIELD(channel_scales),
     GS_FIELD(token_scales), GS_FIELD(out_scale), GS_FIELD(out_scales), GS_FIELD(x_stride), GS_FIELD(weight_stride),
     GS_FIELD(out_stride), GS_FIELD(bias_stride), GS_FIELD(x_scale_stride), GS_FIELD(weight_scale_stride),
-    GS_FIELD(x_batch_stride), GS_FIELD(weight_batch_stride), GS_FIELD(out_batch_stride), GS_FIELD(input_order))
+    GS_FIELD(x_batch_stride), GS_FIELD(weight_batch_stride), GS_FIELD(out_batch_stride), GS_FIELD(input_order),
+    GS_FIELD(out_scale_stride))
 
 GS_FIELDS(gemmsmith_pack_args,
     GS_FIELD(codes), GS_FIELD(scales), GS_FIELD(zeros), GS_FIELD(group_index), GS_FIELD(source), GS_FIELD(scale_format),
@@ -52,7 +53,8 @@ GS_FIELDS(gemmsmith_moe_args,
     GS_FIELD(router_bias), GS_FIELD(chosen_ids), GS_FIELD(chosen_weights), GS_FIELD(w1), GS_FIELD(w1_scales),
     GS_FIELD(w1_alpha), GS_FIELD(w1_gate_scales), GS_FIELD(w1_bias), GS_FIELD(w2), GS_FIELD(w2_scales),
     GS_FIELD(w2_alpha), GS_FIELD(w2_bias), GS_FIELD(first_expert), GS_FIELD(x_stride), GS_FIELD(out_stride),
-    GS_FIELD(logit_stride), GS_FIELD(status), GS_FIELD(w1_input_order), GS_FIELD(w2_input_order))
+    GS_FIELD(logit_stride), GS_FIELD(status), GS_FIELD(w1_input_order), GS_FIELD(w2_input_order),
+    GS_FIELD(router_weights), GS_FIELD(logit_bias))
 // clang-format on
 
 #undef GS_FIELDS

@@ -55,6 +55,8 @@ class GemmOp(Op[Gemm]):
         out_scales = None
         if "out_scale_layout" in spec:
             out_scales = formats.written(formats.scales(output, spec["out_scale_layout"], out_shape))
+        elif output == "fp8_block":
+            out_scales = formats.written(formats.scales(output, "linear", out_shape, "out_scale_stride"))
         return formats.present(
             x=formats.values(activations, x_shape, "x_stride", "x_batch_stride"),
             weights=weights,

@@ -33,6 +33,11 @@ def matrix_shapes(spec: Spec) -> dict[str, tuple[int, int, int]]:
     return {"w1": (experts, rows, hidden), "w2": (experts, hidden, intermediate)}
 
 
+def logit_count(spec: Spec) -> int:
+    total: int = spec["total_experts"] or spec["experts"]
+    return total - (0 if spec.get("shared_gates") else spec.get("shared_experts") or 0)
+
+
 def _packed_bytes(spec: Spec, handle: Any) -> dict[str, int]:
     if not has_packed_weights(spec):
         return {}
@@ -46,15 +51,17 @@ class MoEOp(Op[MoE]):
 
     @staticmethod
     def _operands(spec: Spec, handle: Any, m: int) -> dict[str, Operand]:
-        tokens, slots, total = (m, spec["hidden"]), (m, spec["top_k"]), spec["total_experts"]
+        tokens, slots, logits = (m, spec["hidden"]), (m, spec["top_k"]), logit_count(spec)
         per_expert, half = Operand(FLOAT, (spec["experts"],)), formats.half_of(spec["activations"])
         operands: dict[str, Operand | None] = {
             "x": formats.values(half, tokens, "x_stride"),
             "out": formats.values(half, tokens, "out_stride", is_written=True),
             "ids": Operand(INT32, slots),
             "routing_weights": Operand(FLOAT, slots),
-            "logits": formats.values(spec.get("logit_format", "fp32"), (m, total), "logit_stride"),
-            "router_bias": Operand(FLOAT, (total,)),
+            "logits": formats.values(spec.get("logit_format", "fp32"), (m, logits), "logit_stride"),
+            "router_weights": formats.values(half, (logits, spec["hidden"])),
+            "logit_bias": Operand(FORMATS[half].dtypes, (logits,)),
+            "router_bias": Operand(FLOAT, (spec["total_experts"] - spec.get("shared_experts", 0),)),
             "chosen_ids": Operand(INT32, slots, is_written=True),
             "chosen_weights": Operand(FLOAT, slots, is_written=True),
             "w1_gate_scales": per_expert,

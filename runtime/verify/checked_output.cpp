@@ -15,10 +15,16 @@ CheckedOutput::CheckedOutput(Verifier& verifier, const ArrayShape& shape, ScaleL
     job_.scales = verifier.array({.number = Number::kE4m3,
                                   .batch = shape.batch,
                                   .rows = shape.rows,
-                                  .columns = ceil_div(shape.columns, Compare::kBlock),
+                                  .columns = ceil_div(shape.columns, Compare::kNvfp4Block),
                                   .layout = scale_layout},
                                  Verifier::Use::kOutput);
   }
+}
+
+void CheckedOutput::add_fp8_block_scales(bool pad_rows) {
+  job_.scales = verifier_.array(
+      {.rows = ceil_div(job_.out.columns, Compare::kFp8Block), .columns = job_.out.rows, .pad_rows = pad_rows},
+      Verifier::Use::kOutput);
 }
 
 Expected* CheckedOutput::expected() {

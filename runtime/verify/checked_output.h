@@ -14,6 +14,9 @@ class CheckedOutput {
  public:
   CheckedOutput(Verifier& verifier, const ArrayShape& shape, ScaleLayout scale_layout = ScaleLayout::kLinear);
 
+  // For E4M3 numbers that are FP8 blocks.
+  void add_fp8_block_scales(bool pad_rows);
+
   const Array& array() const { return job_.out; }
   const Array& scales() const { return job_.scales; }
 

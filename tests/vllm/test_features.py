@@ -1,6 +1,7 @@
 """vLLM's features with our layers, and the layers that stay vLLM's."""
 
 import logging
+import re
 import subprocess
 import sys
 
@@ -63,15 +64,16 @@ def test_the_compiler_gives_norms_the_sum_before_and_the_codes_after(checkpoint,
         module.recompile()
         targets.extend(str(node.target) for node in module.graph.nodes)
         residuals.extend(
-            node.args[1] is not None for node in module.graph.nodes if "gemmsmith.norm" in str(node.target)
+            node.args[1] is not None for node in module.graph.nodes if re.match("gemmsmith.(norm|mlp)", str(node.target))
         )
         return module
 
     torch.compiler.reset()
     forward = torch.compile(engine.model.forward, backend=aot_autograd(fw_compiler=compiler), fullgraph=True)
     assert distance(engine.logits(TOKENS, forward), reference_logits(folder, TOKENS)) < tolerance(format_)
-    counts = [targets.count(f"gemmsmith.{op}.default") for op in ("norm_linear", "norm", "linear")]
-    assert counts == [fused, 3 - fused, 4 - fused] and residuals == [False, True, True]
+    counts = [targets.count(f"gemmsmith.{op}.default") for op in ("mlp", "norm_linear", "norm", "linear")]
+    whole = int(format_ == "fp8_block")
+    assert counts == [whole, fused - whole, 3 - fused, 4 - fused - whole] and residuals == [False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +88,18 @@ def test_the_compiler_gives_norms_the_sum_before_and_the_codes_after(checkpoint,
 )
 def test_the_norms_of_the_residual_stream_are_taken(checkpoint, architecture, options, count):
     assert len(Engine(checkpoint(architecture, "bf16"), options).report.norms) == count
+
+
+@pytest.mark.parametrize(("options", "calls"), [({}, 0), ({"lossless": True}, 0), ({"fuse": False}, 1)])
+def test_the_experts_compute_the_logits_of_few_tokens(checkpoint, options, calls):
+    folder, seen = checkpoint("qwen3_moe", "bf16"), []
+    engine = Engine(folder, options)
+    module_named(engine, "mlp.gate").register_forward_hook(lambda *_: seen.append(1))
+    assert distance(engine.logits(), reference_logits(folder, TOKENS)) < tolerance("bf16")
+    assert len(seen) == calls
+    many = TOKENS * (64 // len(TOKENS) + 1)
+    assert distance(engine.logits(many), reference_logits(folder, many)) < tolerance("bf16")
+    assert len(seen) == calls + 1
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

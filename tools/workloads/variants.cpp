@@ -67,6 +67,22 @@ void add_unrounded_variants(WorkItem& item) {
   }
 }
 
+// Its blocks are then the next product's activations.
+void add_block_writing_variants(WorkItem& item) {
+  std::vector<WorkVariant> variants = item.variants;
+  variants.emplace_back();
+  for (WorkVariant& variant : variants) {
+    if (variant.changes.has("op")) continue;
+    const Fields fields = overridden(item.problem->fields(), variant.changes);
+    if (fields.text("activations") != "fp8_block" ||
+        word_field(fields, "nonlinearity", Nonlinearity::kNone) != Nonlinearity::kSwiglu)
+      continue;
+    if (fields.has("bias_format")) variant.changes.set("bias_format", fields.text("bias_format"));
+    variant.changes.set("output", "fp8_block");
+    item.variants.push_back(std::move(variant));
+  }
+}
+
 // The layers of a model are mostly alike, so the product after a norm reads this one's format too.
 void add_quantizing_norms(WorkItem& item, const std::string& format) {
   std::vector<WorkVariant> variants = item.variants;
@@ -97,6 +113,7 @@ void add_format_variants(WorkItem& item) {
   add_bf16_scale_variants(item);
   add_unrounded_variants(item);
   if (item.fields.text("op") != "gemm") return;
+  add_block_writing_variants(item);
   std::set<std::string> formats = {item.fields.text("activations")};
   for (const WorkVariant& variant : item.variants) {
     if (variant.changes.has("activations")) formats.insert(variant.changes.text("activations"));

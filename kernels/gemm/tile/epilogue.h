@@ -3,6 +3,7 @@
 
 #include "kernels/gemm/tile/direct_store.h"
 #include "kernels/gemm/tile/epilogue_ops.h"
+#include "kernels/gemm/tile/fp8_block_store.h"
 
 namespace gs {
 
@@ -15,8 +16,8 @@ class TileEpilogue {
       : args_(args), core_(args.core), consumer_(consumer), output_{item, owned}, store_(args.core, consumer) {}
 
   GS_DEVICE void run(Accumulators& acc) {
-    const bool takes_batches = store_.takes_batches();
-    if (core_.has_general_epilogue != 0 || !takes_batches) return run_general(acc);
+    const bool writes_blocks = Tile::kWritesFp8Blocks && core_.out_scales != nullptr;
+    if (core_.has_general_epilogue != 0 || !(store_.takes_batches() || writes_blocks)) return run_general(acc);
     if (!Scheduler::scales_partials(args_)) {
       apply_scale_bias_to(core_, [&](const auto& body) { update_subtiles(consumer_, acc, body); });
     }
@@ -24,6 +25,9 @@ class TileEpilogue {
       update_subtiles(consumer_, acc, [&](const SubtileCoord& coord, Subtile& subtile) {
         if (output_.has_tokens(coord, 1)) apply_swiglu(core_.epilogue, subtile);
       });
+      if constexpr (Tile::kWritesFp8Blocks) {
+        if (writes_blocks) return store_fp8_blocks(core_, consumer_, output_.item, acc[0]);
+      }
       store_unrolled(acc, true);
     } else {
       store_unrolled(acc, false);

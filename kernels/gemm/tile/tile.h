@@ -72,6 +72,7 @@ struct Tile {
   static constexpr int kSubtiles = configured_shape().subtiles();
   static constexpr int kTokenStageBytes = configured_shape().token_stage_bytes();
   static constexpr bool kHasBlockScales = configured_shape().has_block_scales();
+  static constexpr bool kWritesFp8Blocks = configured_shape().writes_fp8_blocks();
   static constexpr bool kPairsBlockScales = configured_shape().pairs_block_scales();
   static constexpr int kRowsPerScale = configured_shape().rows_per_scale();
   static constexpr int kRowScales = configured_shape().row_scales();

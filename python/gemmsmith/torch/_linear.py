@@ -129,6 +129,7 @@ class Linear(WeightModule):
         super()._set_problem(text)
         problem = problem_of(text)
         self.width = out_width(problem.n, problem.nonlinearity)  # `out_features`, and any padding
+        self.reads_fp8_blocks = problem.activations == "fp8_block"
 
     def forward(self, x: Tensor, x_scales: Tensor | None = None) -> Tensor:
         """With 8-bit activations, x may be codes, with their `x_scales`: for the tensor, each token or each block."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import gemmsmith
 from gemmsmith._formats import GATED, formats_for_checkpoint
-from gemmsmith._moe import MATRICES, matrix_shapes
+from gemmsmith._moe import MATRICES, logit_count, matrix_shapes
 from gemmsmith.torch import _lossless as lossless
 from gemmsmith.torch import _patterns as patterns
 from gemmsmith.torch import _weights as weights
@@ -17,7 +17,7 @@ from gemmsmith.torch._config import Config
 from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts, read_experts, transposed
 from gemmsmith.torch._module import WeightModule, copy_in_place
 from gemmsmith.torch._operators import moe
-from gemmsmith.torch._plans import MOE_OPERANDS, MOE_ORDERS
+from gemmsmith.torch._plans import MOE_OPERANDS, MOE_ORDERS, MOE_ROUTER
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, is_packed, problem_of, text_of
 from gemmsmith.torch._runners import prepare
 from gemmsmith.torch._stored import Stored
@@ -81,6 +81,19 @@ def _operands_for(problem: gemmsmith.MoE, w1: Stored, w2: Stored) -> dict[str, T
     return {name: weights.contiguous(tensor) for name, tensor in operands.items()}
 
 
+def _router_operands(problem: gemmsmith.MoE, matrix: Tensor | None, bias: Tensor | None) -> dict[str, Tensor | None]:
+    if matrix is None:
+        if bias is not None or problem.router_product:
+            raise ValueError('"logit_bias" and "router_product" need "router_weights"')
+        return {}
+    dtype, count = DTYPE_OF[problem.activations], logit_count(vars(problem))
+    operands = dict(zip(MOE_ROUTER, (matrix, bias), strict=True))
+    for (name, tensor), shape in zip(operands.items(), ((count, problem.hidden), (count,)), strict=True):
+        if tensor is not None and (tensor.dtype, tensor.shape) != (dtype, shape):
+            raise ValueError(f'"{name}" is {tensor.dtype} of shape {tuple(tensor.shape)}, but must be {dtype} of {shape}')
+    return {name: None if tensor is None else tensor.detach().contiguous() for name, tensor in operands.items()}
+
+
 def _under_stock_names(
     problem: gemmsmith.MoE, operands: dict[str, Tensor | None], is_transposed: bool
 ) -> dict[str, Tensor | None]:
@@ -95,7 +108,7 @@ class MoE(WeightModule):
     `experts` is transformers' module, or a checkpoint's tensors by their names under "experts.": stacked
     ("gate_up_proj", "down_proj", or gpt-oss's "gate_up_proj_blocks", ...) or apart ("0.gate_proj.weight", ...).
     `dtype`, `quantize`, `config`, `fp8_activations` and `name` are as for Linear. `options` are those of gemmsmith.MoE
-    that the weights do not settle.
+    that the weights do not settle. With a `router` and its `router_weights`, the layer computes its own logits.
     """
 
     def __init__(
@@ -109,6 +122,8 @@ class MoE(WeightModule):
         fp8_activations: bool = False,
         first_expert: int | None = None,
         router_bias: Tensor | None = None,
+        router_weights: Tensor | None = None,
+        logit_bias: Tensor | None = None,
         name: str = "a layer of experts",
         **options: Any,
     ) -> None:
@@ -126,6 +141,8 @@ class MoE(WeightModule):
         w1, w2 = weights.quantized(read.w1, quantize), weights.quantized(read.w2, quantize)
         if options.get("router", "none") != "none":
             options.setdefault("logit_format", FORMAT_OF[self.dtype])
+        if router_weights is not None:
+            options["router_product"] = True
         fields = weights.problem_fields([w1, w2], self.dtype, fp8_activations)
         if fields["activations"] != formats_for_checkpoint(w1.format, FORMAT_OF[self.dtype])[1]:
             fields["rounding"] = fields["activations"]
@@ -145,6 +162,8 @@ class MoE(WeightModule):
         else:
             operands = _operands_for(problem, w1, w2)
         operands["router_bias"] = None if router_bias is None else router_bias.detach().float().contiguous()
+        operands = dict.fromkeys(MOE_OPERANDS + MOE_ORDERS if problem.router_product else ()) | operands
+        operands |= _router_operands(problem, router_weights, logit_bias)
         if isinstance(experts, torch.nn.Module):
             self.source_is_transposed = bool(experts.is_transposed)
             if w1.format in DTYPE_OF and not is_packed(problem):
@@ -152,8 +171,9 @@ class MoE(WeightModule):
                 self._transposed = tuple(_stock_names(problem)[name] for name in MATRICES if self.source_is_transposed)
         self._hold(problem, operands)
 
-    def forward(self, x: Tensor, routing: Tensor, routing_weights: Tensor | None = None) -> Tensor:
-        """`routing` is each token's expert ids, with their `routing_weights`; or with a `router`, its logits."""
+    def forward(self, x: Tensor, routing: Tensor | None = None, routing_weights: Tensor | None = None) -> Tensor:
+        """`routing` is each token's expert ids, with their `routing_weights`; with a `router`, its logits; and with
+        `router_weights`, nothing."""
         if self._casts_inputs or torch._C._is_any_autocast_enabled():
             x, operands, problem, dtype = self._cast(x)
             return moe(x, routing, routing_weights, self.first_expert, problem, *operands).to(dtype)
@@ -161,7 +181,7 @@ class MoE(WeightModule):
 
     def original_parts(self) -> list[dict[str, Tensor]]:
         """As Linear's: one part, with the experts stacked, as N x K matrices."""
-        held = dict(zip(MOE_OPERANDS, self.operands(), strict=True))
+        held = dict(zip(MOE_OPERANDS, self.operands(), strict=False))
         if self.is_lossless:
             op = prepare(self.problem, self._device, 1)
             for name, shape in matrix_shapes(vars(op.problem)).items():
@@ -187,7 +207,7 @@ class MoE(WeightModule):
         problem = problem_of(self.problem)
         w1, w2, _ = self.check_weights(experts, config=config)
         new = _operands_for(problem, weights.rounded_for(problem, w1), weights.rounded_for(problem, w2))
-        copy_in_place(zip(self.operands(), new.values(), strict=True))
+        copy_in_place(zip(self.operands(), new.values(), strict=False))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any, **named: Any) -> None:
         # Version 1 stored all experts under the operands' names.

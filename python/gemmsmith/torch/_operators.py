@@ -18,7 +18,9 @@ from gemmsmith.torch._gradients import without_derivatives
 from gemmsmith.torch._plans import (
     MOE_OPERANDS,
     MOE_ORDERS,
+    MOE_ROUTER,
     plan_linear,
+    plan_mlp,
     plan_moe,
     plan_norm,
     plan_norm_linear,
@@ -52,7 +54,7 @@ def _is_intercepted(x: Tensor) -> Any:
 
 def _launch(
     planner: Callable[..., _core.Plan | None],
-    problem: str | tuple[str, str],
+    problem: str | tuple[str | None, ...],
     inputs: Sequence[Any],
     weights: Sequence[Tensor | None],
     number: int,
@@ -65,8 +67,8 @@ def _launch(
     if inputs[0].is_cuda:
         # As Triton and Inductor do: torch.cuda.current_stream costs more than a launch.
         stream = torch._C._cuda_getCurrentRawStream(inputs[0].get_device())
-        # The default stream cannot be captured.
-        if stream != 0 and torch._C._cuda_isCurrentStreamCapturing():
+        # The default stream cannot be captured, and a norm loads nothing early.
+        if stream != 0 and planner is not plan_norm and torch._C._cuda_isCurrentStreamCapturing():
             loads_early = may_load_early(stream, inputs, weights)
     return launch(stream, *inputs, *weights, number, loads_early)
 
@@ -89,7 +91,7 @@ def _linear_fp8(
 
 
 def _moe(
-    x: Tensor, routing: Tensor, routing_weights: Tensor | None, first_expert: int, problem: str, *weights: Tensor | None
+    x: Tensor, routing: Tensor | None, routing_weights: Tensor | None, first_expert: int, problem: str, *weights: Tensor | None
 ) -> Tensor:
     inputs = (x, routing, routing_weights)
     out = _launch(plan_moe, problem, inputs, weights, first_expert)
@@ -125,6 +127,11 @@ def _norm_linear(x: Tensor, residual: Tensor | None, weight: Tensor, norm: str, 
     return _launch_norm(plan_norm_linear, (norm, problem), x, residual, (weight, *operands), width)
 
 
+def _mlp(x: Tensor, residual: Tensor | None, weight: Tensor | None, norm: str | None, *rest: Any) -> tuple[Tensor, Tensor]:
+    (*first, _, gate_up), (*second, width, down) = rest[:5], rest[5:]
+    return _launch_norm(plan_mlp, (norm, gate_up, down), x, residual, (weight, *first, *second), width)
+
+
 def _fake_linear(x: Tensor, weight: Any, scales: Any, bias: Any, width: int, problem: str, *_: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], width), dtype=DTYPE_OF[problem_of(problem).output])
 
@@ -148,8 +155,8 @@ _define(
 )
 _define(
     "moe",
-    "Tensor x, Tensor routing, Tensor? routing_weights, int first_expert, str problem, "
-    + ", ".join([*(f"Tensor? {name}" for name in MOE_OPERANDS), *(f"Tensor? {name}=None" for name in MOE_ORDERS)]),
+    "Tensor x, Tensor? routing, Tensor? routing_weights, int first_expert, str problem, "
+    + ", ".join([*(f"Tensor? {name}" for name in MOE_OPERANDS), *(f"Tensor? {name}=None" for name in MOE_ORDERS + MOE_ROUTER)]),
     _moe,
     lambda x, *rest: x.new_empty(x.shape),
 )
@@ -167,6 +174,15 @@ _define(
     f"{_NORM_PARAMETERS}, {_LINEAR_PARAMETERS}",
     _norm_linear,
     lambda x, residual, _, __, *rest: (_fake_linear(x, *rest), _new_sum(x, residual)),
+    "(Tensor, Tensor)",
+)
+# The gated product then writes the codes that the next one reads.
+_define(
+    "mlp",
+    f"Tensor x, Tensor? residual, Tensor? norm_weight, str? norm_problem, {_LINEAR_PARAMETERS}, "
+    "Tensor down_weight, Tensor? down_scales, Tensor? down_bias, int down_width, str down_problem",
+    _mlp,
+    lambda x, residual, *rest: (_fake_linear(x, *rest[-5:]), _new_sum(x, residual)),
     "(Tensor, Tensor)",
 )
 
@@ -188,6 +204,12 @@ def linear_fp8(
     return without_derivatives(out, codes, x_scales, weight, scales, bias)
 
 
+def mlp(x: Tensor, *products: Any) -> Tensor:
+    """The arguments after x are those of `linear`, for a gated product and then for the next."""
+    out, _ = (torch.ops.gemmsmith.mlp.default if _is_intercepted(x) else _mlp)(x, None, None, None, *products)
+    return without_derivatives(out, x, *products[:3], *products[5:8])
+
+
 def norm(x: Tensor, residual: Tensor | None, weight: Tensor, problem: str) -> tuple[Tensor, Tensor]:
     """The normalised sum, and the sum itself, which is empty without a residual."""
     out, total = (torch.ops.gemmsmith.norm.default if _is_intercepted(x) else _norm)(x, residual, weight, problem)
@@ -196,10 +218,10 @@ def norm(x: Tensor, residual: Tensor | None, weight: Tensor, problem: str) -> tu
 
 
 def moe(
-    x: Tensor, routing: Tensor, routing_weights: Tensor | None, first_expert: int, problem: str, *weights: Tensor | None
+    x: Tensor, routing: Tensor | None, routing_weights: Tensor | None, first_expert: int, problem: str, *weights: Tensor | None
 ) -> Tensor:
     """The arguments after the routing are a MoE's `first_expert`, `problem` and `operands()`."""
-    if routing.dtype == torch.int64:
+    if routing is not None and routing.dtype == torch.int64:
         routing = routing.int()
     if routing_weights is not None and routing_weights.dtype != torch.float32 and routing_weights.is_floating_point():
         routing_weights = routing_weights.float()

@@ -12,7 +12,8 @@ from gemmsmith import _core
 from gemmsmith._formats import FORMATS, FOUR_BIT, ceil_div, round_up
 from gemmsmith._gemm import out_width
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, norm_for, problem_of, with_fields
-from gemmsmith.torch._rounding import quantizer_for
+from gemmsmith.torch._rounding import block_writer, quantizer_for
+from gemmsmith.torch._router import router_product, routes_in_layer
 from gemmsmith.torch._steps import OUT, SCALES_PER_TMA_ROW, Arguments, Steps
 
 MOE_OPERANDS = (
@@ -21,6 +22,8 @@ MOE_OPERANDS = (
 )
 MOE_ORDERS = ("w1_input_order", "w2_input_order")
 """They follow the operands of act-order experts."""
+MOE_ROUTER = ("router_weights", "logit_bias")
+"""And these follow the orders, in a layer that computes its logits."""
 
 
 def _as_matrix(tensor: Tensor) -> Tensor | None:
@@ -109,7 +112,7 @@ def plan_linear(text: str, x: Tensor, x_scales: Tensor | None, weight: Tensor, *
         view, strides = given
         steps.add(product, {"x": (0, rows), "x_scales": (1, view), **operands}, OUT, **strides)
     elif quantizer := quantizer_for(text):
-        steps.add_pair(steps.prepare(quantizer), {"x": (0, rows)}, product, operands)
+        steps.add_chain((steps.prepare(quantizer), {"x": (0, rows)}), (product, operands))
     else:
         steps.add(product, {"x": (0, rows), **operands}, OUT)
     return steps.plan((*x.shape[:-1], width), DTYPE_OF[problem.output])
@@ -143,26 +146,64 @@ def plan_norm_linear(texts: tuple[str, str], x: Tensor, *rest: Any) -> _core.Pla
     steps = Steps(loads_early, x.device, math.prod(x.shape[:-1]))
     product = steps.prepare(steps.fastest(texts[1], is_rounding_free=True))
     norm = steps.prepare(norm_for(texts[0], product.problem.activations))
-    steps.add_pair(norm, arguments, product, operands)
+    steps.add_chain((norm, arguments), (product, operands))
     return steps.plan((*x.shape[:-1], width), DTYPE_OF[product.problem.output])
 
 
-def plan_moe(text: str, x: Tensor, routing: Tensor, routing_weights: Tensor | None, *rest: Any) -> _core.Plan | None:
+def plan_mlp(texts: tuple[str | None, str, str], x: Tensor, *rest: Any) -> _core.Plan | None:
+    """A norm if there is one, a gated product, and the product after that."""
+    residual, total, norm_weight, *operands, width, loads_early = rest
+    norm, gate_up, down = texts
+    rows, inner = _as_rows(x), problem_of(down).k
+    inputs = {"x": (0, rows)} if norm is None else _norm_arguments(norm, x, residual, total, norm_weight)
+    first = _product_operands(gate_up, x, inner, 4, *operands[:3])
+    second = _product_operands(down, x.new_empty((0, inner)), width, 7, *operands[3:])
+    if rows is None or inputs is None:
+        return None
+    steps = Steps(loads_early, x.device, len(rows))
+    gate_up, down = steps.fastest(gate_up, is_rounding_free=norm is not None), steps.fastest(down)
+    source = quantizer_for(gate_up) if norm is None else norm_for(norm, problem_of(gate_up).activations)
+    writer = block_writer(gate_up) if problem_of(down).activations == "fp8_block" else None
+    links = [
+        (source, inputs),
+        (writer or gate_up, first if source else {**inputs, **first}),
+        (None if writer else quantizer_for(down), {}),
+        (down, second),
+    ]
+    steps.add_chain(*[(steps.prepare(text), arguments) for text, arguments in links if text])
+    return steps.plan((*x.shape[:-1], width), DTYPE_OF[problem_of(down).output])
+
+
+def _routing_arguments(text: str, routing: Tensor | None, routing_weights: Tensor | None) -> tuple[str, Arguments]:
+    """With the problem that takes them."""
+    problem = problem_of(text)
+    if (routing is None) != problem.router_product:
+        source = "its router's weights" if problem.router_product else "it"
+        raise TypeError(f'"routing" is {"missing" if routing is None else "given"}, but this layer routes by {source}')
+    has_router = problem.router != "none"
+    if has_router and routing is not None and routing.dtype in FORMAT_OF:
+        text = with_fields(text, logit_format=FORMAT_OF[routing.dtype])
+    given = {"logits" if has_router else "ids": routing, "routing_weights": routing_weights}
+    return text, {name: (at, _as_rows(each)) for at, (name, each) in enumerate(given.items(), 1) if each is not None}
+
+
+def plan_moe(text: str, x: Tensor, routing: Any, routing_weights: Tensor | None, *rest: Any) -> _core.Plan | None:
     *operands, first_expert, loads_early = rest
     problem = problem_of(text)
     _check_width(x, problem.hidden)
-    has_router = problem.router != "none"
-    if has_router and routing.dtype in FORMAT_OF:
-        text = with_fields(text, logit_format=FORMAT_OF[routing.dtype])
     rows = _as_rows(x)
     if rows is None or not all(tensor is None or tensor.is_contiguous() for tensor in (routing, routing_weights)):
         return None
-    arguments = {
-        "x": (0, rows),
-        "logits" if has_router else "ids": (1, _as_rows(routing)),
-        "routing_weights": (2, None if routing_weights is None else _as_rows(routing_weights)),
-        **dict(zip((*MOE_OPERANDS, *MOE_ORDERS), enumerate(operands, 3), strict=False)),
-    }
-    steps = Steps(loads_early, operands[0].device, len(rows))
-    steps.add(steps.prepare(steps.fastest(text)), arguments, OUT, first_expert=first_expert)
+    text, given = _routing_arguments(text, routing, routing_weights)
+    held = dict(zip((*MOE_OPERANDS, *MOE_ORDERS, *MOE_ROUTER), enumerate(operands, 3), strict=False))
+    steps, places = Steps(loads_early, operands[0].device, len(rows)), OUT
+    is_apart = problem.router_product and not routes_in_layer(text, operands[0].device, len(rows))
+    layer = steps.prepare(steps.fastest(with_fields(text, router_product=False) if is_apart else text))
+    if is_apart:
+        weights, bias = (held.pop(name) for name in MOE_ROUTER)
+        product = steps.prepare(router_product(text, has_bias=bias[1] is not None))
+        logits = steps.allocate(len(rows) * product.problem.n * DTYPE_OF[problem.logit_format].itemsize)
+        steps.add(product, {"x": (0, rows), "weights": weights, "bias": bias}, {"out": logits})
+        places = {**OUT, "logits": logits}
+    steps.add(layer, {"x": (0, rows), **given, **held}, places, first_expert=first_expert)
     return steps.plan(tuple(x.shape), DTYPE_OF[problem.activations])

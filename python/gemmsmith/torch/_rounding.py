@@ -27,6 +27,15 @@ def quantizer_for(text: str) -> str | None:
     return text_of(Quantize(k=problem.k, max_m=0, input=problem.output, output=problem.activations))
 
 
+def block_writer(text: str) -> str | None:
+    """The gated product that also quantises its output, for a next product with FP8 blocks."""
+    problem = problem_of(text)
+    if not isinstance(problem, Gemm) or (problem.activations, problem.nonlinearity) != ("fp8_block", "swiglu"):
+        return None
+    bias = {} if problem.bias in (None, "none") else {"bias_format": problem.bias_format or problem.output}
+    return with_fields(text, output="fp8_block", **bias)
+
+
 def most_unrounded_tokens(text: str, device: torch.device) -> float:
     """The host always rounds, so that it shows the largest error, and a batch-invariant problem keeps one way."""
     problem = problem_of(text)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gemmsmith import _core
+from gemmsmith import Gemm, _core
 from gemmsmith._formats import FORMATS, ceil_div, round_up
 from gemmsmith.torch import _runners as runners
 from gemmsmith.torch._problems import DTYPE_OF, problem_of
@@ -63,18 +64,30 @@ class Steps:
         pointers = {name: (_core.FIRST_ARGUMENT + position, 0) for name, (position, _) in given.items()}
         self._steps.append(op._step({**fields, **numbers, "m": self._m}, {**pointers, **places}, op.workspace_bytes))
 
-    def add_pair(self, producer: Any, inputs: Arguments, product: Any, operands: Arguments) -> None:
-        """`producer` writes the activations of `product`: values, or codes and their scales."""
-        m, k, traits = self._m, product.problem.k, FORMATS[product.problem.activations]
+    def add_chain(self, *links: tuple[Any, Arguments]) -> None:
+        """Each operation writes the x of the one after it: values, or codes and their scales."""
+        reads: dict[str, Place] = {}
+        strides: dict[str, int] = {}
+        for (op, arguments), (reader, _) in pairwise(links):
+            problem, prefix = reader.problem, "out_" if isinstance(op.problem, Gemm) else ""
+            x, scales, stride = self._between(problem.k, problem.activations if isinstance(problem, Gemm) else problem.input)
+            if scales is None:
+                self.add(op, arguments, {**reads, "out": x}, **strides)
+                reads, strides = {"x": x}, {}
+            else:
+                strides[f"{prefix}scale_stride"] = stride
+                self.add(op, arguments, {**reads, "out": x, f"{prefix}scales": scales}, **strides)
+                reads, strides = {"x": x, "x_scales": scales}, {"x_scale_stride": stride}
+        self.add(*links[-1], {**reads, **OUT}, **strides)
+
+    def _between(self, k: int, format_: str) -> tuple[Place, Place | None, int]:
+        """Room for activations and any scales, and the stride of those."""
+        m, traits = self._m, FORMATS[format_]
         x = self.allocate(m * k * traits.bits // 8)
-        if product.problem.activations in DTYPE_OF:
-            self.add(producer, inputs, {"out": x})
-            self.add(product, operands, {"x": x, **OUT})
-            return
+        if format_ in DTYPE_OF:
+            return x, None, 0
         stride = round_up(m, SCALES_PER_TMA_ROW) if traits.block else 0
-        scales = self.allocate(4 * (stride * ceil_div(k, traits.block) if traits.block else m))
-        self.add(producer, inputs, {"out": x, "scales": scales}, scale_stride=stride)
-        self.add(product, operands, {"x": x, "x_scales": scales, **OUT}, x_scale_stride=stride)
+        return x, self.allocate(4 * (stride * ceil_div(k, traits.block) if traits.block else m)), stride
 
     def plan(self, shape: tuple[int, ...], dtype: torch.dtype) -> _core.Plan:
         like = torch.empty(0, dtype=dtype, device=self._device)

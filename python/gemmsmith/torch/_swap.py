@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from gemmsmith.torch._model_checks import check_globs, check_scales_were_loaded
 from gemmsmith.torch._module import WeightModule
 from gemmsmith.torch._moe import MoE
 from gemmsmith.torch._norm import swap_norms
+from gemmsmith.torch._operators import mlp
 from gemmsmith.torch._problems import HALVES
 from gemmsmith.torch._saving import SaveOriginal
 from gemmsmith.torch._weights import check_quantize
@@ -68,8 +69,20 @@ def _refuse_fused_parts(state: Mapping[str, Tensor], prefixes: tuple[str, ...], 
     )
 
 
+def _is_plain_on_blocks(layer: Any) -> TypeGuard[Linear]:
+    """Whether it multiplies FP8 blocks, and nothing else needs to see it called."""
+    is_ours = type(layer) is Linear and layer.reads_fp8_blocks and layer.width == layer.out_features
+    return is_ours and not (layer._forward_hooks or layer._forward_pre_hooks or "forward" in layer.__dict__)
+
+
 class GatedMLP(nn.Sequential):
     """`gate_up_proj`, with the activation in its epilogue, and `down_proj`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second = self._modules.values()
+        if not (_is_plain_on_blocks(first) and _is_plain_on_blocks(second)) or torch._C._is_any_autocast_enabled():
+            return super().forward(x)
+        return mlp(x, *first.operands(), first.width, first.problem, *second.operands(), second.width, second.problem)
 
     def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *rest: Any) -> None:
         _refuse_fused_parts(state, (f"{prefix}gate_proj.", f"{prefix}up_proj."), errors=rest[-1])

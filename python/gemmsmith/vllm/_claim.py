@@ -9,7 +9,7 @@ from torch import nn
 
 from gemmsmith import Runner
 from gemmsmith.torch._problems import is_lossless, problem_of
-from gemmsmith.torch._rounding import most_unrounded_tokens, quantizer_for, unrounded
+from gemmsmith.torch._rounding import block_writer, most_unrounded_tokens, quantizer_for, unrounded
 from gemmsmith.vllm._parameters import empty_copied_scales, own_parameters
 from gemmsmith.vllm._report import Left
 
@@ -75,7 +75,7 @@ class Claim(ABC):
 
     def demands(self, device: torch.device) -> list[Demand]:
         text = self.served_problem()
-        found = [Demand(each, self.max_m) for each in (text, quantizer_for(text)) if each]
+        found = [Demand(each, self.max_m) for each in (text, quantizer_for(text), block_writer(text)) if each]
         if other := unrounded(text, device, 1):
             found.append(Demand(other, int(min(self.max_m, most_unrounded_tokens(text, device)))))
         return found

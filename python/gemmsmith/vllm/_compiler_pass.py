@@ -1,4 +1,4 @@
-"""A pass of vLLM's compiler that has our norms add the residual before them, and write the next product's codes."""
+"""A pass of vLLM's compiler: our norms add the residual, and they and gated products write the next one's codes."""
 
 import operator
 from typing import Any
@@ -10,7 +10,7 @@ from vllm.compilation.passes.inductor_pass import InductorPass
 from vllm.platforms import current_platform
 
 from gemmsmith.torch._problems import with_fields
-from gemmsmith.torch._rounding import quantizer_for
+from gemmsmith.torch._rounding import block_writer, quantizer_for
 
 _LINEAR_ARGUMENTS = 6  # without an input order
 
@@ -20,13 +20,14 @@ def _results_of(norm: fx.Node) -> dict[int, fx.Node] | None:
     return picks if len(picks) == len(norm.users) else None
 
 
-def _only_view(out: fx.Node | None) -> Any:
-    """One that keeps the rows whole."""
+def _views_after(out: Any) -> list[Any]:
+    """Those that keep the rows whole, as long as each is the only use of the one before."""
     if out is None or len(out.users) != 1:
-        return None
+        return []
     (view,) = out.users
     is_view = view.target in (torch.ops.aten.view.default, torch.ops.aten.reshape.default)
-    return view if is_view and statically_known_true(view.meta["val"].shape[-1] == out.meta["val"].shape[-1]) else None
+    keeps_rows = is_view and statically_known_true(view.meta["val"].shape[-1] == out.meta["val"].shape[-1])
+    return [view, *_views_after(view)] if keeps_rows else []
 
 
 def _only_reader(out: fx.Node | None) -> fx.Node | None:
@@ -66,13 +67,15 @@ def _take_sum(graph: fx.Graph, norm: Any) -> None:
     graph.erase_node(total)
 
 
-def _take_product(graph: fx.Graph, norm: fx.Node) -> None:
+def _take_product(graph: fx.Graph, norm: fx.Node, target: Any) -> bool:
+    """Makes the node the `target`, which also computes the product that reads its output."""
     out = (_results_of(norm) or {}).get(0)
-    view = _only_view(out)
+    views = _views_after(out)
+    view = views.pop() if views else None
     product = _only_reader(view or out)
     if out is None or product is None or product.kwargs:
-        return
-    norm.target, norm.args = torch.ops.gemmsmith.norm_linear.default, (*norm.args, *product.args[1:])
+        return False
+    norm.target, norm.args = target, (*norm.args, *product.args[1:])
     result = product.meta["val"]
     out.meta["val"] = result.new_empty((*out.meta["val"].shape[:-1], result.shape[-1]))
     out.meta.pop("tensor_meta", None)
@@ -80,7 +83,9 @@ def _take_product(graph: fx.Graph, norm: fx.Node) -> None:
     if view is not None:
         view.args, view.meta = (out, [*view.args[1][:-1], result.shape[-1]]), dict(product.meta)
     product.replace_all_uses_with(view or out)
-    graph.erase_node(product)
+    for node in (product, *reversed(views)):
+        graph.erase_node(node)
+    return True
 
 
 class FuseNorms(InductorPass):
@@ -89,10 +94,11 @@ class FuseNorms(InductorPass):
             if not norm.kwargs:
                 norm.meta.pop("eager_input_vals", None)  # it describes the old arguments
                 _take_sum(graph, norm)
-                _take_product(graph, norm)
+                if _take_product(graph, norm, torch.ops.gemmsmith.norm_linear.default) and block_writer(str(norm.args[-1])):
+                    _take_product(graph, norm, torch.ops.gemmsmith.mlp.default)
 
     def uuid(self) -> str:
-        return str(self.hash_source(_take_sum, _take_product, _is_plain_sum, _only_view, _only_reader))
+        return str(self.hash_source(self, _take_sum, _take_product, _is_plain_sum, _views_after, _only_reader))
 
 
 def add_pass(config: Any) -> None:

@@ -11,12 +11,15 @@ from gemmsmith._formats import ceil_div
 from gemmsmith.torch import MoE
 from gemmsmith.torch._experts import GPT_OSS_OPTIONS, Experts
 from gemmsmith.torch._operators import moe
+from gemmsmith.torch._plans import MOE_OPERANDS, MOE_ORDERS
+from gemmsmith.torch._problems import problem_of, with_fields
+from gemmsmith.torch._router import MOST_TOKENS, routes_in_layer
 from gemmsmith.torch._stored import Stored
-from gemmsmith.vllm._claim import Claim
+from gemmsmith.vllm._claim import Claim, Demand
 from gemmsmith.vllm._matrices import read_matrix
 from gemmsmith.vllm._parameters import hold, hold_weights
 from gemmsmith.vllm._report import Left
-from gemmsmith.vllm._routers import bias_of, router_options
+from gemmsmith.vllm._routers import DeferredGate, bias_of, own_gate_of, router_options
 
 _NONLINEARITIES = {
     "silu": "swiglu",
@@ -93,7 +96,8 @@ def _method_class(stock: type) -> type:
 class ExpertsClaim(Claim):
     def __init__(self, name: str, layer: Any, runner: Any, max_m: int, may_fuse: bool) -> None:
         super().__init__(name, layer, max_m)
-        self.config, self.router = layer.moe_config, runner.router
+        self.config, self.runner, self.router = layer.moe_config, runner, runner.router
+        self.gate: DeferredGate | None = None
         self.options: dict[str, Any] = _activation_options(self.config) | {
             "top_k": self.config.experts_per_token,
             "dtype": self.config.in_dtype,
@@ -143,6 +147,23 @@ class ExpertsClaim(Claim):
     def describe(self) -> str:
         return f"{self.format} experts" + (" with their router" if self.fusion else "")
 
+    def demands(self, device: torch.device) -> list[Demand]:
+        found = super().demands(device)
+        if self.gate is None:
+            return found
+        fields = self.gate.fields
+        return found + [Demand(with_fields(each.problem, **fields), min(each.max_m, MOST_TOKENS)) for each in found]
+
+    def take_gate(self, plain_layers: list[nn.Module]) -> None:
+        """`plain_layers` are those whose 16-bit weights stay as they were loaded."""
+        gate, problem = own_gate_of(self.runner), problem_of(self.problem)
+        if not self.fusion or gate not in plain_layers:
+            return
+        if (gate.weight.dtype, gate.weight.shape[1]) == (self.config.in_dtype, problem.hidden):
+            deferred = DeferredGate(gate, self.problem)
+            if routes_in_layer(deferred.problem, gate.weight.device, 1):
+                self.gate = vars(self.runner)["gate"] = deferred  # the module stays the runner's child
+
     def method(self) -> Any:
         stock_class: type = type(self.stock)
         method: Any = object.__new__(_method_class(stock_class))
@@ -176,4 +197,7 @@ class ExpertsClaim(Claim):
         if bias is not None:
             bias = bias.float()
         operands = [bias if name is None else getattr(layer, name) for name in self.operand_names]
+        if self.gate is not None and routing is self.gate.no_logits:
+            operands += [None] * (len(MOE_OPERANDS + MOE_ORDERS) - len(operands)) + [self.gate.weight, self.gate.bias]
+            return moe(x, None, None, self.first_expert or 0, self.gate.problem, *operands)
         return moe(x, routing, routing_weights, self.first_expert or 0, self.problem, *operands)

@@ -1,8 +1,11 @@
-"""Which of vLLM's routers our MoE layer computes itself, from the logits."""
+"""Which of vLLM's routers our MoE layer computes itself, from the logits or from the hidden states."""
 
 from typing import Any
 
 from torch import Tensor
+
+from gemmsmith.torch._problems import FORMAT_OF, with_fields
+from gemmsmith.torch._router import routes_in_layer
 
 
 def bias_of(router: Any) -> Tensor | None:
@@ -27,3 +30,27 @@ def router_options(router: Any) -> dict[str, Any]:
         return {}
     scale = float(router.routed_scaling_factor)
     return {"router": "deepseek_v3", "expert_groups": groups, "top_groups": top_groups, "routed_scale": scale}
+
+
+def own_gate_of(runner: Any) -> Any:
+    """The linear layer whose output goes to the runner's router and nowhere else, or None."""
+    gate = runner.gate
+    if type(gate).__name__ not in ("ReplicatedLinear", "GateLinear") or gate.skip_bias_add:
+        return None
+    return gate if runner.shared_expert_gate is None and runner.routed_input_transform is None else None
+
+
+class DeferredGate:
+    """What the runner calls for its gate. Where our layer computes the logits, it gives `no_logits`."""
+
+    def __init__(self, gate: Any, problem: str) -> None:
+        self._gate, self.no_logits = gate, gate.weight.new_empty(0)
+        logit_format = FORMAT_OF[getattr(gate, "out_dtype", None) or gate.weight.dtype]
+        self.fields = {"router_product": True, "logit_format": logit_format}
+        self.problem = with_fields(problem, **self.fields)
+
+    def __call__(self, x: Tensor) -> Any:
+        return (self.no_logits, None) if routes_in_layer(self.problem, x.device, len(x)) else self._gate(x)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._gate, name)

@@ -23,6 +23,7 @@ from gemmsmith.vllm._matrices import scheme_of
 from gemmsmith.vllm._model_code import opened_layers, opens_itself
 from gemmsmith.vllm._options import Options
 from gemmsmith.vllm._report import Left
+from gemmsmith.vllm._routers import own_gate_of
 
 _MOE_RUNNERS = ("MoERunner", "TransformersMoERunner")
 _PACKED_ROWS = 64
@@ -57,6 +58,7 @@ class Survey:
     def __init__(self, model: nn.Module, config: Any, options: Options) -> None:
         self.model, self.config, self.options = model, config, options
         self.opened = opened_layers(model)
+        self.gates = [own_gate_of(each) for each in model.modules() if type(each).__name__ in _MOE_RUNNERS]
         self.holders = Counter(
             each.data_ptr() for module in model.modules() for each in module.parameters(recurse=False)
         )
@@ -90,6 +92,8 @@ class Survey:
             # A draft model may take the head's weights for its own.
             is_own = isinstance(layer, ParallelLMHead) and self.config.speculative_config is None
             return is_own and self.holders[layer.weight.data_ptr()] == 1
+        if layer in self.gates:  # the experts may read it
+            return False
         return bool(self.holders[layer.weight.data_ptr()] == 1 and len(layer.weight) >= _PACKED_ROWS)
 
     def _check_engine(self) -> None:

@@ -14,11 +14,13 @@ from vllm.model_executor.layers.linear import LinearBase
 
 import gemmsmith.torch as gs
 from gemmsmith import __version__
+from gemmsmith.torch._problems import DTYPE_OF
 from gemmsmith.torch._runners import prepare
 from gemmsmith.vllm import _speed as speed
 from gemmsmith.vllm import _tuning as tuning
 from gemmsmith.vllm._claim import REFUSALS, Claim, Demand
 from gemmsmith.vllm._compiler_pass import add_pass
+from gemmsmith.vllm._experts import ExpertsClaim
 from gemmsmith.vllm._norms import Norms, are_fused_by_vllm
 from gemmsmith.vllm._options import read_options
 from gemmsmith.vllm._parameters import rule_out_direct_reloads
@@ -95,6 +97,10 @@ class Takeover:
             self.report.left = {name: reason_if_not_begun for name, _ in layers_of(model)}
         self.report.left |= {claim.name: claim.refusal for claim in self.claims if claim.refusal}
         taken = [claim for claim in self.claims if claim.is_processed]
+        plain = [claim.layer for claim in taken if claim.format in DTYPE_OF]
+        for claim in taken:
+            if isinstance(claim, ExpertsClaim):
+                claim.take_gate(plain)
         self.report.taken = {claim.name: claim.describe() for claim in taken}
         self.report.norms = [] if self._norms is None else list(self._norms.modules)
         self.report.plain = [claim.name for claim in taken if claim.name in self._to_pack and not claim.is_lossless]

@@ -55,7 +55,7 @@ typedef struct gemmsmith_gemm_problem {
   int64_t batch;                /* independent products; default 1 */
   gemmsmith_format weights;     /* default BF16 */
   gemmsmith_format activations; /* default: as 16-bit and FP8 weights, and BF16 for the others */
-  gemmsmith_format output;      /* BF16, FP16, FP32, FP8 or NVFP4; default FP16 for FP16 activations, else BF16 */
+  gemmsmith_format output;      /* BF16, FP16, FP32, FP8, FP8_BLOCK or NVFP4; default FP16 for FP16 x, else BF16 */
   gemmsmith_layout layout;
   /* INT4 and INT8_GROUP: 32, a multiple of 64, or -1 for whole rows; default 128. It turns INT8 into INT8_GROUP. */
   int64_t group_size;
@@ -101,8 +101,8 @@ typedef struct gemmsmith_gemm_args {
   const float* beta;           /* at 0 the bias is left out, even if it holds NaN */
   const float* channel_scales; /* [N]; not with FP8, FP8_ROW or INT8 weights, whose weight_scales do this */
   const float* token_scales;   /* [M]; not with FP8, FP8_ROW or INT8 activations, whose x_scales do this */
-  const float* out_scale;
-  void* out_scales; /* NVFP4 output: receives the E4M3 block scales */
+  const float* out_scale;      /* not with FP8_BLOCK output */
+  void* out_scales;            /* FP8_BLOCK and NVFP4 output: receives the block scales, laid out as x_scales */
 
   int64_t x_stride;
   int64_t weight_stride;
@@ -115,6 +115,7 @@ typedef struct gemmsmith_gemm_args {
   int64_t out_batch_stride;
 
   const int32_t* input_order; /* act_order: [K]; column k of the weights meets column input_order[k] of x */
+  int64_t out_scale_stride;   /* between the rows of FP8_BLOCK out_scales */
 } gemmsmith_gemm_args;
 
 /* Whether gemmsmith_gemm_prepare would succeed; if not, gemmsmith_last_error says why. Loads nothing. */

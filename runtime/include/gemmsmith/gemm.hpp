@@ -40,6 +40,7 @@ struct GemmArgs {
   int64_t weight_batch_stride = 0;
   int64_t out_batch_stride = 0;
   const int32_t* input_order = nullptr;
+  int64_t out_scale_stride = 0;
 
   gemmsmith_gemm_args to_c() const {
     return {sizeof(gemmsmith_gemm_args),
@@ -66,7 +67,8 @@ struct GemmArgs {
             x_batch_stride,
             weight_batch_stride,
             out_batch_stride,
-            input_order};
+            input_order,
+            out_scale_stride};
   }
 };
 

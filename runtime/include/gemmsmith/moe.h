@@ -64,6 +64,12 @@ typedef struct gemmsmith_moe_problem {
    * FP8 weights meet FP8, and others `activations`. One of the three in `activations` means this, with BF16 x. */
   gemmsmith_format rounding;
   int32_t reserved_2;
+
+  /* With a router. Shared experts are the last ones, and every token's last choices, so `total_experts` and `top_k`
+   * count them. Their weight is 1, whatever `routed_scale` is. */
+  int64_t shared_experts;
+  int32_t shared_gates;   /* nonzero: they have logits too, and their weight is the sigmoid of those */
+  int32_t router_product; /* nonzero: the logits are x * router_weights^T + logit_bias, rounded to logit_format */
 } gemmsmith_moe_problem;
 
 /* Pointers are to the runner's device. Weights are dense, one expert after another. N1 is twice `intermediate` when the
@@ -79,9 +85,9 @@ typedef struct gemmsmith_moe_args {
   const int32_t* ids;           /* [M][top_k] */
   const float* routing_weights; /* [M][top_k]; null means 1 */
 
-  /* With a router. */
-  const void* logits;       /* [M][total_experts] */
-  const float* router_bias; /* DeepSeek-V3: [total_experts], optional */
+  /* With a router. L is total_experts, less the shared ones unless they have gates. */
+  const void* logits;       /* [M][L] */
+  const float* router_bias; /* DeepSeek-V3: optional, one for each expert that is not shared */
   int32_t* chosen_ids;      /* optional: receives [M][top_k] */
   float* chosen_weights;    /* likewise */
 
@@ -104,6 +110,10 @@ typedef struct gemmsmith_moe_args {
 
   const int32_t* w1_input_order; /* act_order: [experts][hidden], as gemmsmith_experts_pack gives it */
   const int32_t* w2_input_order; /* [experts][intermediate] */
+
+  /* With router_product, in place of the logits. Both have the format of x. */
+  const void* router_weights; /* [L][hidden] */
+  const void* logit_bias;     /* optional, [L] */
 } gemmsmith_moe_args;
 
 /* These three are as their dense namesakes. No count returns to the host, so one graph serves every routing. */

@@ -36,6 +36,8 @@ struct MoeArgs {
   uint32_t* status = nullptr;
   const int32_t* w1_input_order = nullptr;
   const int32_t* w2_input_order = nullptr;
+  const void* router_weights = nullptr;
+  const void* logit_bias = nullptr;
 
   gemmsmith_moe_args to_c() const {
     return {sizeof(gemmsmith_moe_args),
@@ -63,7 +65,9 @@ struct MoeArgs {
             logit_stride,
             status,
             w1_input_order,
-            w2_input_order};
+            w2_input_order,
+ router_weights,
+ logit_bias};
   }
 };
 
@@ -110,6 +114,9 @@ struct Moe {
   Format scale_format = Format::automatic;
   bool act_order = false;
   Format rounding = Format::automatic;
+  int64_t shared_experts = 0;
+  bool shared_gates = false;
+  bool router_product = false;
 
   gemmsmith_moe_problem to_c() const {
     // In C that value is the default, SwiGLU.
@@ -147,7 +154,10 @@ struct Moe {
             static_cast<gemmsmith_format>(scale_format),
             act_order ? 1 : 0,
             static_cast<gemmsmith_format>(rounding),
-            0};
+            0,
+ shared_experts,
+ shared_gates ? 1 : 0,
+ router_product ? 1 : 0};
   }
 
   gemmsmith_status prepare(gemmsmith_runner* runner, gemmsmith_op** op) const {

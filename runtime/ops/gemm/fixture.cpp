@@ -41,6 +41,7 @@ class GemmFixture final : public Fixture {
                  .activation = {spec.nonlinearity, spec.gate_alpha, spec.gate_beta, spec.limit},
                  .gate_order = spec.gate_order,
                  .sum_tolerance = is_exact() ? 0 : verify::sum_tolerance(spec.k, spec.weights, spec.activations)} {
+    if (has_fp8_blocks()) output_.add_fp8_block_scales(has_every_option());
     make_factors(make_matrices());
     make_bias();
     make_calls();
@@ -58,6 +59,7 @@ class GemmFixture final : public Fixture {
 
  private:
   bool is_exact() const { return request_.kind == FixtureKind::kExact; }
+  bool has_fp8_blocks() const { return spec_.output == Format::kFp8Block; }
   bool has_every_option() const { return is_exact() && !request_.plain_call; }
 
   verify::OperandData make_matrix(verify::OperandRequest matrix) {
@@ -95,7 +97,7 @@ class GemmFixture final : public Fixture {
 
   void make_factors(double global_scale) {
     if (is_exact() || global_scale != 1) product_.alpha = make_scalar(global_scale);
-    if (!is_unscaled(spec_.output)) product_.out_scale = make_scalar(8);
+    if (!is_unscaled(spec_.output) && !has_fp8_blocks()) product_.out_scale = make_scalar(8);
     if (!has_every_option()) return;
     if (is_unscaled(spec_.output)) product_.out_scale = make_scalar(1);
     if (!has_epilogue_scales(spec_.weights)) {
@@ -130,6 +132,7 @@ class GemmFixture final : public Fixture {
     args.out_stride = output_.array().row_stride;
     args.out_batch_stride = output_.array().batch_stride;
     args.out_scales = output_.scales().data;
+    args.out_scale_stride = has_fp8_blocks() ? output_.scales().row_stride : 0;
     const verify::Operand& weights = product_.weights;
     if (spec_.layout == Layout::kPacked) {
       const std::byte* packed = pack_test_weights(verifier_, spec_, weights, request_.kind);

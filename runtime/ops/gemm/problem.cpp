@@ -14,6 +14,7 @@
 #include "runtime/ops/gemm/spec/fields.h"
 #include "runtime/ops/gemm/staging/staging.h"
 #include "runtime/ops/gemm/tensor_core/dense_tactic.h"
+#include "runtime/ops/gemm/tile/tile_kernel.h"
 #include "runtime/ops/gemm/unaligned/unaligned_kernel.h"
 #include "runtime/ops/gemm/wrappers/any_shape.h"
 #include "runtime/ops/gemm/wrappers/converted.h"
@@ -36,6 +37,7 @@ Tactics product_tactics(const GemmSpec& spec, const Target& target) {
     add(with_widened_activations(kind, spec, target));
   };
   for (const TacticKind kind : {tile_tactics, gemv_tactics, fp4_gemv_tactics}) add_kind(kind);
+  if (spec.output == Format::kFp8Block && gates_whole_fp8_blocks(spec)) add(tile_tactics(spec, target));
   // Each kind adds in an order of its own, so a batch-invariant problem has the first that can serve it.
   const auto wants_more = [&] { return !spec.batch_invariant || makes_way_for_generic(all, target.device); };
   if (wants_more()) add_kind(unaligned_tactics);

@@ -2,7 +2,7 @@
 #include "runtime/registry/families/grouped.h"
 
 #include "kernels/args/generic_tile_shape.h"
-#include "kernels/args/moe.h"
+#include "kernels/args/route_hidden.h"
 #include "kernels/primitives/grid_stride.h"
 #include "runtime/registry/families/sm90.h"
 
@@ -76,7 +76,7 @@ KernelFamily generic_grouped_family() {
   return portable_step_family<kGenericThreads>("generic_grouped", "moe/generic_grouped.cu", 2);
 }
 KernelFamily tile_map_family() { return portable_step_family<kSortThreads>("tile_map", "moe/tile_map.cu"); }
-KernelFamily moe_route_family() { return portable_step_family<kRouteThreads>("moe_route", "moe/route.cu"); }
+KernelFamily moe_route_family() { return portable_step_family<kRouteThreads>("moe_route", "moe/route.cu", 2); }
 KernelFamily moe_sort_family() { return portable_step_family<kSortThreads>("moe_sort", "moe/sort.cu"); }
 KernelFamily moe_finalize_family() {
   return portable_step_family<kFinalizeThreads>("moe_finalize", "moe/finalize.cu", 2);
@@ -85,6 +85,12 @@ KernelFamily moe_finalize_family() {
 KernelFamily moe_copy_family() {
   KernelFamily family = portable_step_family<kCopyRowsThreads>("moe_copy", "moe/copy_rows.cu");
   family.architectures = {"sm_90"};
+  return family;
+}
+
+KernelFamily moe_route_hidden_family() {
+  KernelFamily family = portable_step_family<RouteHiddenShape::kThreads>("moe_route_hidden", "moe/route_hidden.cu");
+  family.architectures = {"sm_90a"};
   return family;
 }
 

@@ -19,6 +19,7 @@ KernelFamily grouped_mma_family();
 KernelFamily generic_grouped_family();
 KernelFamily tile_map_family();
 KernelFamily moe_route_family();
+KernelFamily moe_route_hidden_family();
 KernelFamily moe_sort_family();
 KernelFamily moe_copy_family();
 KernelFamily moe_finalize_family();
@@ -45,7 +46,7 @@ std::span<const KernelFamily> kernel_families() {
       widen_family(),          permute_family(),     generic_permute_family(), verify_permute_family(),
       gemm_mma_family(),       grouped_mma_family(), unaligned_family(),       realign_family(),
       repack_family(),         epilogue_family(),    lossless_pack_family(),   lossless_unpack_family(),
-      reorder_family(),        norm_family(),
+      reorder_family(),        norm_family(), moe_route_hidden_family(),
   };
   return families;
 }

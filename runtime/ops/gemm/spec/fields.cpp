@@ -24,13 +24,15 @@ constexpr GemmScope kGatedProducts = {[](const GemmSpec& spec) { return is_gated
                                       "swiglu, geglu and geglu_tanh"};
 
 bool is_output_format(Format format) {
-  return is_unscaled(format) || format == Format::kFp8 || format == Format::kNvfp4;
+  return is_unscaled(format) || format == Format::kFp8 || format == Format::kFp8Block || format == Format::kNvfp4;
 }
 
 void check_output(GemmSpec& spec) {
+  if (spec.output == Format::kFp8Block && spec.batch > 1)
+    fail(ErrorKind::kUnsupported, "a batch has no fp8_block output; the nearest supported is bf16");
   if (is_output_format(spec.output)) return;
   fail(ErrorKind::kUnsupported, "{} output is not supported; the nearest supported is {}", word_of(spec.output),
-       is_fp8(spec.output) ? "fp8, or bf16 and then the quantize operation" : "nvfp4");
+       is_fp8(spec.output) ? "fp8, fp8_block, or bf16 and then the quantize operation" : "nvfp4");
 }
 
 void set_default_layout(GemmSpec& spec) {

@@ -43,7 +43,10 @@ void check_operands_apart(OverlapCheck& check, const GemmSpec& spec, const GemmO
                           const OperandSizes& sizes) {
   const Epilogue& epilogue = operands.epilogue;
   const int64_t batch = spec.batch;
-  if (operands.out_scales != nullptr) {
+  if (spec.output == Format::kFp8Block) {
+    const auto [blocks, tokens] = activation_scale_shape(spec.output, operands.m, sizes.out_width);
+    check.output("out_scales", Region::of(operands.out_scales, 32, tokens, {blocks, operands.out_scale_stride}));
+  } else if (operands.out_scales != nullptr) {
     const int64_t per_row = ceil_div(sizes.out_width, traits_of(spec.output).block);
     check.output("out_scales", {operands.out_scales, batch * scale_count(spec.out_scale_layout, operands.m, per_row)});
   }

@@ -159,6 +159,15 @@ Epilogue resolved_epilogue(const GemmSpec& spec, const gemmsmith_gemm_args& args
   return epilogue;
 }
 
+int64_t resolved_out_scale_stride(const GemmSpec& spec, const gemmsmith_gemm_args& args) {
+  const bool has_fp8_blocks = spec.output == Format::kFp8Block;
+  check_unused("out_scale_stride", args.out_scale_stride != 0 && !has_fp8_blocks, "the output is not fp8_block");
+  check_unused("out_scale", args.out_scale != nullptr && has_fp8_blocks, "fp8_block output finds its own scales");
+  if (!has_fp8_blocks) return 0;
+  const auto [rows, columns] = activation_scale_shape(spec.output, args.m, spec.out_width());
+  return resolve_strides({"out_scale_stride", "batch", {args.out_scale_stride, 0}, 1, rows, columns, 32}).row;
+}
+
 }  // namespace
 
 Matrix plain_weights(const GemmSpec& spec, const Matrix& given, const MatrixNames& names) {
@@ -204,9 +213,9 @@ Epilogue bare_epilogue(const GemmSpec& spec) {
 }
 
 GemmOperands gemm_operands(const GemmSpec& spec, const gemmsmith_gemm_args& args) {
-  if (has_block_scales(spec.output)) check_pointer("out_scales", args.out_scales, 1);
+  if (has_block_scales(spec.output)) check_pointer("out_scales", args.out_scales, traits_of(spec.output).scale_bytes);
   check_unused("out_scales", args.out_scales != nullptr && !has_block_scales(spec.output),
-               "only nvfp4 output has block scales; the factor for any output is \"out_scale\"");
+               "only fp8_block and nvfp4 output have block scales; the factor for an output is \"out_scale\"");
   return {.m = args.m,
           .n = spec.n,
           .k = spec.k,
@@ -214,7 +223,8 @@ GemmOperands gemm_operands(const GemmSpec& spec, const gemmsmith_gemm_args& args
           .x = resolved_activations(spec, args),
           .weights = resolved_weights(spec, args),
           .epilogue = resolved_epilogue(spec, args),
-          .out_scales = static_cast<uint8_t*>(args.out_scales),
+          .out_scales = args.out_scales,
+          .out_scale_stride = resolved_out_scale_stride(spec, args),
           .out_scale_layout = spec.out_scale_layout,
           .input_order = checked_input_order(spec, "input_order", args.input_order)};
 }

@@ -45,6 +45,7 @@ class TensorCoreTactic final : public Tactic {
     if (const Verdict verdict = check_tile_work(tile_, spec_, work); !verdict) return verdict;
     const auto* operands = call.operands_as<GemmOperands>();
     if (const Verdict verdict = Generation::kCheckOperands(tile_, spec_, call.m, operands); !verdict) return verdict;
+    if (const Verdict verdict = check_fp8_block_output(operands); !verdict) return verdict;
     const DenseGrid grid = grid_for(call.m, steps);
     const int64_t most_tiles = kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1);
     if (const Verdict verdict = check_tile_count(grid.tiles, most_tiles); !verdict) return verdict;
@@ -65,6 +66,16 @@ class TensorCoreTactic final : public Tactic {
 
  private:
   using Args = DenseKernelArgs<typename Generation::Args>;
+
+  Verdict check_fp8_block_output(const GemmOperands* operands) const {
+    if (spec_.output != Format::kFp8Block) return Verdict::accept();
+    if (tile_.split_k > 1) return Verdict::refuse("with split-K no warp holds a whole block of FP8");
+    if (operands == nullptr) return Verdict::accept();
+    const auto offset = static_cast<int64_t>(reinterpret_cast<uintptr_t>(operands->epilogue.out) % 8);
+    if ((offset | operands->epilogue.out_stride) % 8 == 0) return Verdict::accept();
+    return Verdict::refuse("it stores FP8 blocks 8 bytes at a time, but out starts {} off, with rows {} apart", offset,
+                           operands->epilogue.out_stride);
+  }
 
   // Short of workspace, Stream-K becomes a cluster per tile.
   DenseGrid grid_for(int64_t m, Steps& steps) const {
@@ -120,7 +131,7 @@ template <class Generation>
 void add_dense_tactics(const GemmSpec& spec, const Target& target, Tactics& tactics) {
   for (const Kernel& kernel : target.catalog.of_family(Generation::kDenseFamily)) {
     const TileShape shape = Generation::dense_shape(kernel.knobs);
-    if (!takes_formats(shape, spec)) continue;
+    if (!takes_formats(shape, spec) || (spec.output == Format::kFp8Block && !shape.writes_fp8_blocks())) continue;
     for (const KernelVariant& variant : kernel.variants) {
       std::vector<const Kernel*> kernels = {&kernel};
       if (variant.launch_knobs.text("tileScheduler") == "streamK")

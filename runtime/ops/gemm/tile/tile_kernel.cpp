@@ -37,6 +37,10 @@ void describe_epilogue(const TileKernel& tile, const GemmOperands& operands, int
   const bool has_bias = epilogue.bias != nullptr;
   const bool has_row_factors = traits_of(tile.shape.weights).element == Element::kE2m1;
   args.epilogue = epilogue;
+  if (epilogue.out_format == Format::kFp8Block) {
+    args.out_scales = static_cast<float*>(operands.out_scales);
+    args.out_scale_stride = operands.out_scale_stride;
+  }
   args.has_row_scale_bias = has_row_factors || epilogue.alpha.values != nullptr ||
                             epilogue.channel_scales.values != nullptr || (has_bias && epilogue.bias_token_stride == 0);
   const bool is_linear = epilogue.nonlinearity == Nonlinearity::kNone && std::isinf(epilogue.limit);
@@ -81,6 +85,11 @@ bool takes_formats(const TileShape& shape, const GemmSpec& spec) {
          shape.decodes() == (spec.layout == Layout::kPacked) &&
          shape.scaled_k == scaled_k_of(spec.product(), has_short_groups(spec)) &&
          (shape.scaled_k > 0 || shape.has_fp16_scales == spec.has_fp16_scales());
+}
+
+bool gates_whole_fp8_blocks(const GemmSpec& spec) {
+  return spec.nonlinearity == Nonlinearity::kSwiglu && !varies_by_token(spec.bias) &&
+         spec.out_width() % traits_of(Format::kFp8Block).block == 0;
 }
 
 Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const TileWork& work) {

@@ -44,6 +44,9 @@ int resident_blocks_of(const Kernel& kernel, int threads, int64_t shared_bytes, 
 
 bool takes_formats(const TileShape& shape, const GemmSpec& spec);
 
+// Whether a tile that `writes_fp8_blocks` can do so for this product.
+bool gates_whole_fp8_blocks(const GemmSpec& spec);
+
 // What a dense or a grouped call asks of a tile.
 struct TileWork {
   double tokens = 0;          // that meet one matrix of weights, on average

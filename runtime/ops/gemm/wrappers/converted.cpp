@@ -21,6 +21,9 @@ struct Conversions {
   std::string suffix() const { return std::string(widens ? "_widened" : "") + (quantizes ? "_quantized" : ""); }
 };
 
+// What a product stores for the quantising step.
+Format staging_format(Format output) { return output == Format::kFp8Block ? Format::kBf16 : Format::kFp32; }
+
 class ConvertedTactic final : public WrapperTactic {
  public:
   ConvertedTactic(std::unique_ptr<Tactic> product, const Conversions& conversions, const GemmSpec& spec,
@@ -49,14 +52,15 @@ class ConvertedTactic final : public WrapperTactic {
     if (!conversions_.quantizes) return inner().list_steps(product_call, steps);
 
     QuantizeOperands output = output_shape(call.m);
-    const Size bytes = Size(output.x_stride) * call.m * spec_.batch * sizeof(float);
+    const Size bytes = Size(output.x_stride) * call.m * spec_.batch * (bits_of(output.input) / 8);
     Epilogue& epilogue = operands.epilogue;
     output.out = std::exchange(epilogue.out, workspace_at<void>(call.workspace, steps.reserve(bytes)));
     output.out_stride = std::exchange(epilogue.out_stride, output.x_stride);
     output.out_batch_stride = std::exchange(epilogue.out_batch_stride, call.m * output.x_stride);
     output.x = epilogue.out;
     output.scales = operands.out_scales;
-    epilogue.out_format = Format::kFp32;
+    if (spec_.output == Format::kFp8Block) output.scale_stride = operands.out_scale_stride;
+    epilogue.out_format = output.input;
     if (const Verdict verdict = inner().list_steps(product_call, steps); !verdict) return verdict;
     steps.launch_or_compute(
         device_, quantize_launch(conversions_.quantize, output, device_), [&] { return conversion_us(bytes); },
@@ -95,10 +99,10 @@ class ConvertedTactic final : public WrapperTactic {
     shape.batch = spec_.batch;
     shape.m = m;
     shape.k = spec_.out_width();
-    shape.x_stride = round_up(shape.k, 4).value();
+    shape.x_stride = round_up(shape.k, 8).value();
     shape.scale_stride = shape.runs();
-    shape.input = Format::kFp32;
-    shape.output = Format::kNvfp4;
+    shape.input = staging_format(spec_.output);
+    shape.output = spec_.output;
     shape.scale_layout = spec_.out_scale_layout;
     return shape;
   }
@@ -118,7 +122,7 @@ Tactics converted_tactics(TacticKind kind, bool widens, const GemmSpec& spec, co
   }
   if (conversions.quantizes) {
     conversions.quantize = target.catalog.find("quantize");
-    direct.output = Format::kFp32;
+    direct.output = staging_format(spec.output);
     direct.out_scale_layout = ScaleLayout::kLinear;
   }
   Tactics tactics = kind(direct, target);

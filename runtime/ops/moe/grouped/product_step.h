@@ -42,6 +42,7 @@ class ProductStep {
     const Kernel* kernel = nullptr;
     std::vector<const Kernel*> step_kernels = {};  // of the steps around it
     const Kernel* standby = nullptr;               // as a tactic's
+    bool can_write_fp8_blocks = false;
   };
 
   explicit ProductStep(Identity identity) : identity_(std::move(identity)) {}

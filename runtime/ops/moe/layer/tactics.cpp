@@ -5,6 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/ops/gemm/staging/extents.h"
 #include "runtime/ops/gemm/staging/reordering.h"
+#include "runtime/ops/moe/layer/router_steps.h"
 #include "runtime/ops/moe/layer/tactics.h"
 #include "runtime/ops/moe/layer/wiring.h"
 #include "runtime/ops/quantize/step.h"
@@ -19,7 +20,7 @@ constexpr int kLeastMixedTileRows = 128;
 constexpr int64_t kLeastRowsForCopy = 4096;
 
 struct StepKernels {
-  const Kernel* route;
+  std::shared_ptr<const RouterSteps> router;
   const Kernel* sort;
   const Kernel* quantize;
   const Kernel* copy;
@@ -45,7 +46,7 @@ Tactic::Identity layer_identity(const ProductPair& pair, const StepKernels& kern
   Tactic::Identity identity = {fmt::format("{}:{}+{}", path_name(pair.path), first.name, second.name), first.backend,
                                first.tier};
   if (first.backend == Backend::kHost) return identity;
-  identity.kernels = {first.kernel, second.kernel, kernels.route, kernels.sort, kernels.finalize};
+  identity.kernels = {first.kernel, second.kernel, kernels.router->kernel(), kernels.sort, kernels.finalize};
   if (spec.quantizes()) identity.kernels.push_back(kernels.quantize);
   if (spec.reorders()) identity.kernels.push_back(kernels.reordering.kernel());
   if (pair.path.copies) identity.kernels.push_back(kernels.copy);
@@ -94,10 +95,9 @@ class LayerTactic final : public Tactic {
           [=, this] { return kStepUs + bytes_per_column * static_cast<double>(columns) / device_.usable_bytes_per_us; };
     };
 
-    // One cache entry serves layers with and without a router, so the estimate leaves it out.
     if (spec_.routes()) {
-      steps.launch_or_compute(device_, route_launch(kernels_.route, call.m, traffic.total, device_), costs_nothing,
-                              [&] { return args->route; });
+      const Verdict verdict = kernels_.router->list_steps(call, args ? args->route : RouteArgs{}, steps);
+      if (!verdict) return verdict;
     }
     if (path_.sorts()) {
       constexpr double kSortUs = 3;
@@ -119,7 +119,7 @@ class LayerTactic final : public Tactic {
     if (spec_.reorders())
       kernels_.reordering.list_step(args ? args->reorder_x : reordered_input_shape(spec_.first.dense, slots), steps);
     if (const Verdict verdict = first_->list_steps(first_call(call, args), steps); !verdict) return verdict;
-    if (spec_.quantizes()) {
+    if (spec_.quantizes() && !path_.first_writes_codes) {
       steps.launch_or_compute(device_, quantizing(spec_.second, slots), moves(3 * rows, spec_.intermediate()), [&] {
         return QuantizeArgs{args->quantize_h, nullptr, 0, 0};
       });
@@ -133,6 +133,11 @@ class LayerTactic final : public Tactic {
                               [&] { return args->finalize; });
     }
     return Verdict::accept();
+  }
+
+  void prepare(Device& device, int64_t m_min, int64_t m_max) override {
+    Tactic::prepare(device, m_min, m_max);
+    kernels_.router->load_product_kernels(device);
   }
 
  private:
@@ -176,12 +181,13 @@ class LayerTactic final : public Tactic {
 
 Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
   const Catalog& catalog = target.catalog;
-  const StepKernels kernels = {catalog.find("moe_route"), catalog.find("moe_sort"),     catalog.find("quantize"),
+  const StepKernels kernels = {std::make_shared<RouterSteps>(spec, target), catalog.find("moe_sort"),     catalog.find("quantize"),
                                catalog.find("moe_copy"),  catalog.find("moe_finalize"), Reordering(target)};
   Tactics tactics;
   const auto add_pairs = [&](const ProductSteps& firsts, const ProductSteps& seconds, LayerPath path) {
     for (const auto& first : firsts) {
       for (const auto& second : seconds) {
+        path.first_writes_codes = first->identity().can_write_fp8_blocks;
         path.first_tile_rows = first->identity().tile_rows;
         path.second_tile_rows = second->identity().tile_rows;
         const bool is_wide = std::min(path.first_tile_rows, path.second_tile_rows) >= kLeastMixedTileRows;

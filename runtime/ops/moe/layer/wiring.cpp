@@ -162,11 +162,20 @@ class LayerWiring {
     second.dense.m = rows_;
     args.quantize_h = feed(spec_.second.dense, {h.out, rows_, h.out_stride, h.out_format},
                            {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales), path_.form}, second.dense);
+    if (path_.first_writes_codes) write_codes(args.quantize_h, args.first.dense);
     second.x_rows = {nullptr, 1, rows_};
     const bool is_last = !path_.finalizes();
     second.dense.epilogue.out = is_last ? given_.out : at<void>(offsets_.y);
     second.dense.epilogue.out_stride = is_last ? given_.out_stride : padded_width(spec_.hidden());
     if (!is_last) second.dense.epilogue.out_format = expert_row_format(spec_.activations());
+  }
+
+  static void write_codes(const QuantizeOperands& step, GemmOperands& product) {
+    product.epilogue.out = step.out;
+    product.epilogue.out_stride = step.out_stride;
+    product.epilogue.out_format = step.output;
+    product.out_scales = step.scales;
+    product.out_scale_stride = step.scale_stride;
   }
 
   // Gives the product a row for each slot, with the columns in the order of that slot's expert.
@@ -244,7 +253,7 @@ LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const Lay
     offsets.x_codes = steps.reserve(Size(rows) * Reordering::stride_for(spec.hidden()) * sizeof(uint16_t));
     offsets.h_codes = steps.reserve(Size(rows) * Reordering::stride_for(spec.intermediate()) * sizeof(uint16_t));
   }
-  offsets.h = steps.reserve(h_values * sizeof(uint16_t));
+  if (!path.first_writes_codes) offsets.h = steps.reserve(h_values * sizeof(uint16_t));
   if (path.finalizes()) offsets.y = steps.reserve(Size(rows) * padded_width(spec.hidden()) * spec.expert_value_bytes());
   return offsets;
 }

@@ -13,6 +13,7 @@ struct LayerPath {
   RowTiles tiles = RowTiles::kSorted;  // of the second product
   bool copies = false;                 // x is copied in sorted order, so that the first product need not gather
   CodeForm form = CodeForm::kPlain;    // of the quantised x and h, as the products ask
+  bool first_writes_codes = false;     // of h, which then needs no quantising step
   int first_tile_rows = 0;
   int second_tile_rows = 0;
 

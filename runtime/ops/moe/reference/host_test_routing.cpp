@@ -38,8 +38,8 @@ TopScores top_scores(const std::vector<double>& scores, int64_t count) {
 TopScores choose_as_deepseek(const MoeSpec& spec, const std::vector<double>& logits, const std::vector<float>& bias) {
   std::vector<double> scores(logits.size());
   for (size_t i = 0; i < scores.size(); ++i) scores[i] = logistic(logits[i]) + bias[i];
-  if (spec.router.groups == 1) return top_scores(scores, spec.traffic().top_k);
-  const int64_t size = spec.traffic().total / spec.router.groups;
+  if (spec.router.groups == 1) return top_scores(scores, spec.routed_choices());
+  const int64_t size = spec.routed_experts() / spec.router.groups;
   std::vector<double> group_scores;
   for (auto first = scores.begin(); first != scores.end(); first += size) {
     const TopScores two = top_scores({first, first + size}, 2);
@@ -48,7 +48,7 @@ TopScores choose_as_deepseek(const MoeSpec& spec, const std::vector<double>& log
   const TopScores groups = top_scores(group_scores, spec.router.top_groups);
   std::vector<double> kept(scores.size(), -std::numeric_limits<double>::infinity());
   for (const int32_t group : groups.best) std::copy_n(scores.begin() + group * size, size, kept.begin() + group * size);
-  TopScores top = top_scores(kept, spec.traffic().top_k);
+  TopScores top = top_scores(kept, spec.routed_choices());
   top.margin = std::min(top.margin, groups.margin);
   return top;
 }
@@ -74,25 +74,18 @@ double reference_weight(Router method, const std::vector<double>& logits, const 
 
 // Makes logits that favour the token's drawn ids, and replaces those by the router's answer.
 void route_test_token(const MoeSpec& spec, int64_t token, uint64_t seed, TestRouting& routing) {
-  const Traffic& traffic = spec.traffic();
   const verify::Number number = verify::number_of(spec.router.logit_format);
-  const bool is_deepseek = spec.router.method == Router::kDeepseekV3;
-  const std::span ids = std::span(routing.ids).subspan(token * traffic.top_k, traffic.top_k);
-  std::vector<double> logits(traffic.total);
-  TopScores top;
+  const int64_t top_k = spec.traffic().top_k;
+  std::vector<double> logits(spec.logit_count());
   do {
     seed = verify::mix(seed, token);
     for (size_t i = 0; i < logits.size(); ++i) logits[i] = 4 * unit_draw(seed, i) - 4;
-    for (const int32_t id : ids) logits[id] += 4;
+    for (const int32_t id : std::span(routing.ids).subspan(token * top_k, top_k)) {
+      if (id < std::ssize(logits)) logits[id] += 4;
+    }
     for (double& logit : logits) logit = verify::narrowed(number, logit);
-    top = is_deepseek ? choose_as_deepseek(spec, logits, routing.bias) : top_scores(logits, traffic.top_k);
-  } while (is_deepseek && top.margin < kSafeMargin);
+  } while (!route_by_logits(spec, logits, token, routing));
   routing.logits.insert(routing.logits.end(), logits.begin(), logits.end());
-  std::ranges::copy(top.best, ids.begin());
-  for (const int32_t id : ids) {
-    routing.weights.push_back(
-        static_cast<float>(spec.router.scale * reference_weight(spec.router.method, logits, top.best, id)));
-  }
 }
 
 // The first slot keeps an expert of this device, so that something is always computed.
@@ -124,20 +117,43 @@ void roughen_routing(const Traffic& traffic, uint64_t seed, TestRouting& routing
 
 }  // namespace
 
+bool route_by_logits(const MoeSpec& spec, const std::vector<double>& logits, int64_t token, TestRouting& routing) {
+  const bool is_deepseek = spec.router.method == Router::kDeepseekV3;
+  const std::vector<double> routed(logits.begin(), logits.begin() + spec.routed_experts());
+  const TopScores top =
+      is_deepseek ? choose_as_deepseek(spec, routed, routing.bias) : top_scores(routed, spec.routed_choices());
+  if (is_deepseek && top.margin < kSafeMargin) return false;
+  int64_t slot = token * spec.traffic().top_k;
+  const auto choose = [&](int32_t id, double weight) {
+    routing.ids[slot] = id;
+    routing.weights[slot++] = static_cast<float>(weight);
+  };
+  for (const int32_t id : top.best)
+    choose(id, spec.router.scale * reference_weight(spec.router.method, routed, top.best, id));
+  for (auto id = static_cast<int32_t>(routed.size()); id < spec.traffic().total; ++id)
+    choose(id, spec.router.has_shared_gates ? logistic(logits[id]) : 1);
+  return true;
+}
+
+// Most scores are then negative, so an expert that is masked with zero would win.
+std::vector<float> draw_router_bias(const MoeSpec& spec, uint64_t seed) {
+  std::vector<float> bias(spec.router.method == Router::kDeepseekV3 ? spec.routed_experts() : 0);
+  for (size_t i = 0; i < bias.size(); ++i) bias[i] = static_cast<float>(0.3 * unit_draw(~seed, i) - 1.1);
+  return bias;
+}
+
 TestRouting make_test_routing(const MoeSpec& spec, FixtureKind kind, int64_t tokens, uint64_t seed) {
   const Traffic& traffic = spec.traffic();
   TestRouting routing;
   routing.ids = kind == FixtureKind::kTiming ? traffic.draw_typical(tokens, seed) : traffic.draw(tokens, seed);
+  routing.weights.resize(routing.ids.size());
   if (spec.routes()) {
-    // Most scores are then negative, so an expert that is masked with zero would win.
-    for (int64_t i = 0; spec.router.method == Router::kDeepseekV3 && i < traffic.total; ++i) {
-      routing.bias.push_back(static_cast<float>(0.3 * unit_draw(~seed, i) - 1.1));
-    }
+    routing.bias = draw_router_bias(spec, seed);
     for (int64_t token = 0; token < tokens; ++token) route_test_token(spec, token, seed + 1, routing);
     return routing;
   }
   for (size_t slot = 0; slot < routing.ids.size(); ++slot) {
-    routing.weights.push_back(static_cast<float>((0.5 + unit_draw(~seed, slot)) / std::sqrt(traffic.top_k)));
+    routing.weights[slot] = static_cast<float>((0.5 + unit_draw(~seed, slot)) / std::sqrt(traffic.top_k));
   }
   if (kind == FixtureKind::kExact) roughen_routing(traffic, seed + 1, routing);
   return routing;

@@ -9,6 +9,7 @@
 #include "runtime/ops/moe/reference/fixtures.h"
 #include "runtime/ops/moe/reference/layer_reference.h"
 #include "runtime/ops/moe/reference/test_experts.h"
+#include "runtime/ops/moe/reference/test_router_product.h"
 #include "runtime/ops/moe/spec/operands.h"
 #include "runtime/verify/checked_output.h"
 #include "runtime/verify/operand_data.h"
@@ -28,12 +29,16 @@ class MoeFixture final : public Fixture {
                             .columns = spec.hidden(),
                             .pad_rows = is_exact()}),
         status_(verifier_) {
-    const verify::Array x = verify::make_operand(verifier_, {.kind = request.kind,
-                                                             .format = spec.activations(),
+    const verify::Array x = verify::make_operand(verifier_, {.kind = spec.router.has_product ? FixtureKind::kExact : request.kind,
+ .format = spec.activations(),
                                                              .rows = request.m,
                                                              .k = spec.hidden(),
                                                              .pad_values = is_exact()})
                                 .operand.values;
+    if (spec.router.has_product) {
+      router_ = make_test_router_product(verifier_, spec);
+      if (request.kind != FixtureKind::kTiming) routing_ = route_hidden_states(verifier_, spec, router_, x, request.seed);
+    }
     const TestExperts first = make_test_experts(verifier_, spec.first, request, {telling_magnitude(spec.first.dense)});
     const TestExperts second = make_test_experts(verifier_, spec.second, request, {1});
     make_calls(x, first, second);
@@ -81,7 +86,7 @@ class MoeFixture final : public Fixture {
       const double tolerance = verify::WeightedSum::kWeightTolerance / 2 * std::fabs(wanted);
       if (ids[slot] == routing_.ids[slot] && std::fabs(weights[slot] - wanted) <= tolerance) continue;
       return fmt::format("choice {} of token {} is expert {} with weight {:.9g}, expected {} with {:.9g}",
-                         slot % route.top_k, slot / route.top_k, ids[slot], weights[slot], routing_.ids[slot], wanted);
+                         slot % route.choices(), slot / route.choices(), ids[slot], weights[slot], routing_.ids[slot], wanted);
     }
     return std::nullopt;
   }
@@ -100,7 +105,13 @@ class MoeFixture final : public Fixture {
       args.routing_weights = uploaded(verifier_, routing.weights);
       return;
     }
-    args.logits = upload_logits(routing.logits);
+    if (spec_.router.has_product) {
+      if (!operands_.empty()) router_ = make_test_router_product(verifier_, spec_);
+      args.router_weights = router_.weights.data;
+      args.logit_bias = router_.bias.data;
+    } else {
+      args.logits = upload_logits(routing.logits);
+    }
     if (!routing.bias.empty()) args.router_bias = uploaded(verifier_, routing.bias);
     if (!is_exact()) return;
     args.chosen_ids = reinterpret_cast<int32_t*>(verifier_.take(slot_bytes()));
@@ -138,6 +149,7 @@ class MoeFixture final : public Fixture {
   MoeSpec spec_;
   FixtureRequest request_;
   TestRouting routing_;
+  TestRouterProduct router_;
   verify::Verifier verifier_;
   verify::CheckedOutput output_;
   CheckedStatus status_;

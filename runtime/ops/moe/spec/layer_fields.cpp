@@ -85,9 +85,15 @@ void shorten_rounding(const MoeSpec& spec, Fields& fields) {
   if (is_short || is_default) fields.erase("rounding");
 }
 
+void check_shared_experts(MoeSpec& spec) {
+  if (spec.routed_choices() >= 1) return;
+  bad_input("\"shared_experts\" is {}, but \"top_k\" counts them, so it must be more than that, not {}",
+            spec.router.shared, spec.traffic().top_k);
+}
+
 void check_expert_groups(MoeSpec& spec) {
   const int64_t groups = spec.router.groups;
-  const int64_t total = spec.traffic().total;
+  const int64_t total = spec.routed_experts();
   if (spec.router.method != Router::kDeepseekV3) return;
   check_supported_count("expert_groups", groups, kMaxExpertGroups);
   if (groups > 1 && (total % groups != 0 || total / groups < 2)) {
@@ -97,10 +103,10 @@ void check_expert_groups(MoeSpec& spec) {
 
 void check_top_groups(MoeSpec& spec) {
   const RouterSpec& router = spec.router;
-  const Traffic& traffic = spec.traffic();
-  if (router.top_groups > router.groups || router.top_groups * (traffic.total / router.groups) < traffic.top_k) {
+  const int64_t choices = spec.routed_choices();
+  if (router.top_groups > router.groups || router.top_groups * (spec.routed_experts() / router.groups) < choices) {
     bad_input("\"top_groups\" is {}, but must be at most the {} groups, and leave the {} experts of \"top_k\"",
-              router.top_groups, router.groups, traffic.top_k);
+              router.top_groups, router.groups, choices);
   }
 }
 
@@ -170,6 +176,20 @@ const FieldTable<MoeSpec>& layer_options() {
        .meaning = "multiplies the router's weights (default 1)",
        .in_key = InKey::kNever,
        .scope = kWithRouter},
+      {.place = GS_LAYER_FIELD(router_product, router.has_product),
+       .meaning = "the layer computes the logits from x and the router's weights",
+       .in_key = InKey::kNever,
+       .scope = kWithRouter},
+      {.place = GS_LAYER_FIELD(shared_experts, router.shared),
+       .meaning = "the last experts, which every token takes; total_experts and top_k count them (default 0)",
+       .least = 0,
+       .in_key = InKey::kNever,
+       .scope = kWithRouter,
+       .check = check_shared_experts},
+      {.place = GS_LAYER_FIELD(shared_gates, router.has_shared_gates),
+       .meaning = "a shared expert has a logit too, whose sigmoid is its weight",
+       .in_key = InKey::kNever,
+       .scope = {[](const MoeSpec& spec) { return spec.router.shared > 0; }, "a layer with shared experts"}},
       {.place = GS_LAYER_FIELD(expert_groups, router.groups),
        .meaning = "deepseek_v3: groups of experts (default 1)",
        .least = 1,

@@ -57,6 +57,21 @@ void check_given_routing(const gemmsmith_moe_args& args) {
   check_optional_pointer("routing_weights", args.routing_weights, sizeof(float));
 }
 
+void check_logit_source(const MoeSpec& spec, const gemmsmith_moe_args& args) {
+  if (spec.router.has_product) {
+    constexpr const char* kHasProduct = "the layer was prepared with router_product, which makes the logits from x";
+    check_unused("logits", args.logits != nullptr, kHasProduct);
+    check_unused("logit_stride", args.logit_stride != 0, kHasProduct);
+    check_pointer("router_weights", args.router_weights, sizeof(uint16_t));
+    check_optional_pointer("logit_bias", args.logit_bias, sizeof(uint16_t));
+    return;
+  }
+  constexpr const char* kNoProduct = "the layer was prepared without router_product";
+  check_unused("router_weights", args.router_weights != nullptr, kNoProduct);
+  check_unused("logit_bias", args.logit_bias != nullptr, kNoProduct);
+  if (spec.routes()) check_pointer("logits", args.logits, bits_of(spec.router.logit_format) / 8);
+}
+
 RouteArgs resolved_router(const MoeSpec& spec, const gemmsmith_moe_args& args) {
   constexpr const char* kHasRouter = "the layer was prepared with a router, which makes them from \"logits\"";
   const RouterSpec& router = spec.router;
@@ -64,25 +79,25 @@ RouteArgs resolved_router(const MoeSpec& spec, const gemmsmith_moe_args& args) {
   check_unused("routing_weights", args.routing_weights != nullptr, kHasRouter);
   check_unused("router_bias", args.router_bias != nullptr && router.method != Router::kDeepseekV3,
                "only the deepseek_v3 router has one");
-  check_pointer("logits", args.logits, bits_of(router.logit_format) / 8);
   check_optional_pointer("router_bias", args.router_bias, sizeof(float));
   check_optional_pointer("chosen_ids", args.chosen_ids, sizeof(int32_t));
   check_optional_pointer("chosen_weights", args.chosen_weights, sizeof(float));
-  const Traffic& traffic = spec.traffic();
   return {
       .logits = args.logits,
       .bias = args.router_bias,
       .ids = args.chosen_ids,
       .weights = args.chosen_weights,
-      .logit_stride = resolved_stride("logit_stride", args.logit_stride, args.m, traffic.total, router.logit_format),
+      .logit_stride = resolved_stride("logit_stride", args.logit_stride, args.m, spec.logit_count(), router.logit_format),
       .logit_format = router.logit_format,
       .router = router.method,
       .tokens = static_cast<int32_t>(args.m),
-      .experts = static_cast<int32_t>(traffic.total),
-      .top_k = static_cast<int32_t>(traffic.top_k),
+      .experts = static_cast<int32_t>(spec.routed_experts()),
+      .top_k = static_cast<int32_t>(spec.routed_choices()),
       .groups = static_cast<int32_t>(router.groups),
       .top_groups = static_cast<int32_t>(router.top_groups),
-      .scale = router.scale};
+      .scale = router.scale,
+      .shared = static_cast<int32_t>(router.shared),
+      .has_shared_gates = router.has_shared_gates};
 }
 
 }  // namespace
@@ -100,11 +115,14 @@ MoeOperands moe_operands(const MoeSpec& spec, const gemmsmith_moe_args& args) {
               traffic.total, traffic.total - traffic.experts);
   }
   if (!spec.routes()) check_given_routing(args);
+  check_logit_source(spec, args);
   MoeOperands operands = {
       .x = args.x,
       .x_stride = resolved_stride("x_stride", args.x_stride, args.m, spec.hidden(), spec.activations()),
       .out = args.out,
       .out_stride = resolved_stride("out_stride", args.out_stride, args.m, spec.hidden(), spec.activations()),
+      .router_weights = args.router_weights,
+      .logit_bias = args.logit_bias,
       .route = spec.routes() ? resolved_router(spec, args) : RouteArgs{},
       .slots = {args.ids, static_cast<int32_t>(args.first_expert), static_cast<int32_t>(traffic.experts),
                 static_cast<int32_t>(traffic.total)},

@@ -18,13 +18,15 @@ struct GroupedOperands {
 GroupedOperands grouped_operands(const GroupedSpec& spec, const gemmsmith_grouped_args& args,
                                  const gemmsmith_gemm_args& product);
 
-// What lies in the workspace is still missing: the products' x and out, and a router's ids unless the caller wants
-// them.
+// What lies in the workspace is still missing: the products' x and out, the logits of a router's product, and its ids
+// unless the caller wants them.
 struct MoeOperands {
   const void* x;
   int64_t x_stride;
   void* out;
   int64_t out_stride;
+  const void* router_weights;
+  const void* logit_bias;
   RouteArgs route;
   ExpertIds slots;
   const float* weights;

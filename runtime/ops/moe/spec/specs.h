@@ -27,6 +27,9 @@ struct RouterSpec {
   int64_t groups = 1;
   int64_t top_groups = 1;
   float scale = 1;
+  bool has_product = false;
+  int64_t shared = 0;
+  bool has_shared_gates = false;
 };
 
 struct MoeSpec {
@@ -44,6 +47,9 @@ struct MoeSpec {
   int expert_value_bytes() const { return bits_of(expert_row_format(activations())) / 8; }
   bool quantizes() const { return !is_unscaled(first.dense.activations); }
   bool reorders() const { return first.dense.act_order; }
+  int64_t routed_experts() const { return traffic().total - router.shared; }
+  int64_t routed_choices() const { return traffic().top_k - router.shared; }
+  int64_t logit_count() const { return router.has_shared_gates ? traffic().total : routed_experts(); }
   bool routes() const { return router.method != Router::kGiven; }
 };
 

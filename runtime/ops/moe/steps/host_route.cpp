@@ -1,4 +1,4 @@
-// Logits to expert ids and weights on the CPU, by the rules of kernels/moe/route.cu.
+// Logits to expert ids and weights on the CPU, by the rules of kernels/moe/token_router.h.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -70,12 +70,17 @@ void run_on_host(Device& device, const RouteArgs& args) {
   device.parallel_for(args.tokens, [&](int64_t token) {
     std::array<float, kMaxExperts> held;
     const std::span logits(held.data(), args.experts);
-    for (int32_t i = 0; i < args.experts; ++i) {
-      logits[i] = load_as_float(args.logits, args.logit_format, token * args.logit_stride + i);
+    for (int32_t i = 0; i < args.logit_count(); ++i) {
+      held[i] = load_as_float(args.logits, args.logit_format, token * args.logit_stride + i);
     }
-    const std::span ids(args.ids + token * args.top_k, args.top_k);
-    choose_on_host(args, logits, ids);
-    weigh_on_host(args, logits, ids, {args.weights + token * args.top_k, ids.size()});
+    const std::span ids(args.ids + token * args.choices(), args.choices());
+    const std::span weights(args.weights + token * args.choices(), args.choices());
+    choose_on_host(args, logits, ids.first(args.top_k));
+    weigh_on_host(args, logits, ids.first(args.top_k), weights.first(args.top_k));
+    for (int32_t choice = args.top_k; choice < args.choices(); ++choice) {
+      ids[choice] = args.experts + choice - args.top_k;
+      weights[choice] = args.has_shared_gates != 0 ? exact_sigmoid(held[ids[choice]]) : 1;
+    }
   });
 }
 
