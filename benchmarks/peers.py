@@ -2,28 +2,19 @@
 
 import copy
 import importlib.util
-import math
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import torch
+from contender import Contender, copies_for, first_token_of_moe, normal, require_close, routings_for, time_us
 from torch import Tensor
 
-ROTATED_BYTES = 400 << 20
-FEWEST_COPIES = 8
-REPLAY_US = 10_000
-MOST_LAUNCHES = 32
 HEAVY_TOKENS = 256
 HEAVY_US = 30
 REST_SECONDS = 0.15  # for the clock to recover from the power limit
-ROUTINGS = 8
-ARITHMETIC_BOUND_TOKENS = 1024
 MOST_HUMMING_TOKENS = 256  # beyond it, cuBLASLt's BF16 is the peer for 4-bit weights
 
 HUMMING_FORMATS: dict[str, dict[str, Any]] = {
@@ -31,48 +22,6 @@ HUMMING_FORMATS: dict[str, dict[str, Any]] = {
     "mxfp4": {"dtype": "float4e2m1", "group_size": 32, "scale_dtype": "float8e8m0"},
     "int4": {"dtype": "uint4", "group_size": 128},
 }
-
-
-@dataclass
-class Contender:
-    """`call` takes the index of a copy of the weights, or of a routing."""
-
-    call: Callable[[int], Tensor]
-    copies: int
-
-
-def time_us(contender: Contender, expected_us: float, rest_seconds: float) -> float:
-    """The median of five replays of a graph of back-to-back launches, in whole rotations."""
-    wanted = min(MOST_LAUNCHES, math.ceil(REPLAY_US / expected_us))
-    launches = math.ceil(wanted / contender.copies) * contender.copies
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    for launch in range(launches):
-        contender.call(launch % contender.copies)
-    graph.capture_end()
-    torch.cuda.synchronize()
-    time.sleep(rest_seconds)
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    marks[-1].synchronize()
-    return float(statistics.median(a.elapsed_time(b) for a, b in pairwise(marks))) * 1000 / launches
-
-
-def copies_for(weight_bytes: int, m: int) -> int:
-    return 2 if m >= ARITHMETIC_BOUND_TOKENS else max(FEWEST_COPIES, math.ceil(ROTATED_BYTES / weight_bytes))
-
-
-def normal(*shape: int) -> Tensor:
-    return torch.randn(*shape, dtype=torch.bfloat16, device="cuda")
-
-
-def require_close(got: Tensor, expected: Tensor, allowed: float) -> None:
-    """A peer that was called wrongly must not be timed."""
-    error = float((got.float() - expected.float()).norm() / expected.float().norm())
-    if not error <= allowed:
-        raise RuntimeError(f"its result is off by {error:.0%}")
 
 
 def pytorch_fp8(problem: dict[str, Any], m: int) -> Contender:
@@ -95,21 +44,18 @@ def pytorch_moe(problem: dict[str, Any], m: int) -> Contender:
     x, shares = normal(m, hidden), normal(m, top_k, 1)
     first = normal(experts, 2 * intermediate, hidden).mul_(hidden**-0.5).transpose(1, 2)
     second = normal(experts, hidden, intermediate).mul_(intermediate**-0.5).transpose(1, 2)
-    routings = [torch.rand(m, experts, device="cuda").topk(top_k).indices.flatten().int() for _ in range(ROUTINGS)]
+    routings = routings_for(problem, m)
     every_expert = torch.arange(experts, dtype=torch.int32, device="cuda")
 
     def call(index: int) -> Tensor:
-        ids, order = routings[index].sort()
+        ids, order = routings[index].flatten().sort()
         ends = torch.searchsorted(ids, every_expert, right=True, out_int32=True)
         gate, up = torch._grouped_mm(x[order // top_k], first, offs=ends).chunk(2, dim=1)
         rows = torch._grouped_mm(torch.nn.functional.silu(gate) * up, second, offs=ends)
         return (torch.empty_like(rows).index_copy_(0, order, rows).view(m, top_k, hidden) * shares).sum(1)
 
-    chosen = routings[0][:top_k].long()
-    gate, up = (x[0] @ first[chosen]).chunk(2, dim=1)
-    parts = ((torch.nn.functional.silu(gate) * up).unsqueeze(1) @ second[chosen]).squeeze(1)
-    require_close(call(0)[0], (parts * shares[0]).sum(0), 0.05)
-    return Contender(call, ROUTINGS)
+    require_close(call(0)[0], first_token_of_moe(x, first.mT, second.mT, routings[0], shares), 0.05)
+    return Contender(call, len(routings))
 
 
 class HummingLayer:
@@ -140,8 +86,18 @@ class Peers:
         torch.cuda.set_stream(torch.cuda.Stream())
         self.last_was_heavy = True
         self.humming: dict[tuple[str, str], HummingLayer] = {}
+        self.of_vllm: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {}
+        if importlib.util.find_spec("vllm") is None:
+            print(
+                "vLLM is not installed, so DeepGEMM, Marlin, Machete and its MoE kernels are left out", file=sys.stderr
+            )
+        else:
+            import vllm_peers
+
+            vllm_peers.compile_ahead(problems)
+            self.of_vllm = vllm_peers.peers_for
         if importlib.util.find_spec("humming") is None:
-            print("humming-kernels is not installed, so 4-bit weights meet only cuBLASLt's BF16", file=sys.stderr)
+            print("humming-kernels is not installed, so it is left out", file=sys.stderr)
             return
         # It compiles a kernel for each layer and M at first use.
         with ThreadPoolExecutor() as pool:
@@ -156,7 +112,9 @@ class Peers:
 
     def times_us(self, problem: dict[str, Any], m: int, expected_us: float) -> dict[str, float]:
         """By column name. A peer that fails on a case is reported and left out."""
-        makers: dict[str, Callable[[], Contender]] = {}
+        makers: dict[str, Callable[[], Contender]] = {
+            column: partial(make, problem, m) for column, make in self.of_vllm(problem).items()
+        }
         if problem["op"] == "moe" and problem["weights"] == "bf16":
             makers["pytorch_us"] = lambda: pytorch_moe(problem, m)
         elif problem["op"] == "gemm" and problem["weights"] in ("fp8", "fp8_row"):

@@ -61,7 +61,7 @@ struct GemmOperands {
   Matrix x;
   Matrix weights;
   Epilogue epilogue;
-  void* out_scales;  // NVFP4 output, or FP8 blocks
+  void* out_scales;          // NVFP4 output, or FP8 blocks
   int64_t out_scale_stride;  // FP8 blocks: from the scales of one to those of the next
   ScaleLayout out_scale_layout;
   const int32_t* input_order;  // act-order: for each part, the column of x that meets each column of the weights

@@ -99,7 +99,8 @@ GS_DEVICE void add_partial_logits(const RouteHiddenArgs& args) {
   for (int index = threadIdx.x; index < args.shape.logits; index += Shape::kThreads) {
     float sum = 0;
 #pragma unroll
-    for (int block = 0; block < Shape::kBlocks; ++block) sum += shared_floats[block * args.shape.padded_logits() + index];
+    for (int block = 0; block < Shape::kBlocks; ++block)
+      sum += shared_floats[block * args.shape.padded_logits() + index];
     if (args.bias != nullptr) sum += half_to_float(args.format, args.bias[index]);
     shared_floats[index] = format == Format::kFp32 ? sum : half_to_float(format, float_to_half(format, sum));
   }

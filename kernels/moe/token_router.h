@@ -164,9 +164,7 @@ class TokenRouter {
     for (int i = 0; i < kInFlight; ++i) logits[i] = half_to_float(format_, halves[i]);
   }
 
-  GS_DEVICE float logit(int expert) const {
-    return load_as_float(logits_, format_, first_logit_ + expert);
-  }
+  GS_DEVICE float logit(int expert) const { return load_as_float(logits_, format_, first_logit_ + expert); }
 
   const RouteArgs& args_;
   const void* logits_;

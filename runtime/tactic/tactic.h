@@ -68,6 +68,9 @@ class Tactic {
   // given plenty, never shrinks as M grows. A tactic may put another's steps among its own.
   virtual Verdict list_steps(const Call& call, Steps& steps) const = 0;
 
+  // The share of its time that the tuner adds, where it is known to do worse in an engine than back to back.
+  virtual double handicap(int64_t /*m*/) const { return 0; }
+
   // Does now whatever would allocate, load or wait in `execute`, for M in this range. By default, loads the kernels.
   // It may be called again, for another range.
   virtual void prepare(Device& device, int64_t m_min, int64_t m_max);

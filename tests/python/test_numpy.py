@@ -34,6 +34,19 @@ class OnlyDLPack:
         return self.array.__dlpack_device__()
 
 
+@pytest.mark.parametrize("n", [2, 256, 390])
+def test_fp8_blocks_are_bf16_output_quantised(runner, n):
+    problem = Gemm(n=n, k=64, max_m=8, nonlinearity="swiglu")
+    x, weights = integers(5, 64, dtype=bfloat16), integers(n, 64, dtype=bfloat16)
+    h = runner.prepare(problem).run(x, weights)
+    codes, scales = runner.prepare(Quantize(k=n // 2, max_m=8, output="fp8_block")).run(h)
+    op, room = runner.prepare(replace(problem, output="fp8_block")), np.zeros((len(scales), 8), np.float32)
+    assert op.run(x, weights, out_scales=room[:, :5]).tobytes() == codes.tobytes()
+    assert np.array_equal(room[:, :5], scales) and not room[:, 5:].any()
+    with pytest.raises(ValueError, match="finds its own scales"):
+        op.run(x, weights, out_scales=room[:, :5], out_scale=np.ones(1, np.float32))
+
+
 @pytest.mark.parametrize("m", [0, 1, 5])
 def test_strided_views_with_an_epilogue(runner, m):
     op = runner.prepare(replace(PROBLEM, bias="element"))

@@ -7,7 +7,7 @@ torch = pytest.importorskip("torch")
 
 import gemmsmith.torch as gs  # noqa: E402
 from gemmsmith import Gemm, Runner  # noqa: E402
-from gemmsmith.torch import _capture, _operators, _runners  # noqa: E402
+from gemmsmith.torch import _capture, _early_loads, _operators, _runners  # noqa: E402
 from small_models import Block, integers, product  # noqa: E402
 
 on_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
@@ -51,12 +51,12 @@ def test_weights_load_early_unless_a_kernel_in_flight_may_write_them(monkeypatch
     tensors = {name: torch.empty(64) for name in ("x", "weight", "other")}
     tensors["end_of_weight"] = tensors["weight"][-1:]
     nodes = [
-        _capture._Kernel(np.array([tensors[name].data_ptr() for name in names.split()], np.uint64), [i - 1] * overlaps)
+        _capture.Kernel(np.array([tensors[name].data_ptr() for name in names.split()], np.uint64), [i - 1] * overlaps)
         for i, (names, overlaps) in enumerate(kernels)
     ]
-    monkeypatch.setattr(_capture, "_last_nodes", lambda stream: (0, [len(nodes) - 1] if nodes else []))
-    monkeypatch.setattr(_capture, "_kernel_at", lambda capture_id, node: nodes[node])
-    assert _capture.may_load_early(1, [tensors["x"], None], [tensors["weight"], None]) == is_early
+    monkeypatch.setattr(_early_loads, "last_nodes_of", lambda stream: (0, [len(nodes) - 1] if nodes else []))
+    monkeypatch.setattr(_early_loads, "kernel_at", lambda capture_id, node: nodes[node])
+    assert _early_loads.may_load_early(1, [tensors["x"], None], [tensors["weight"], None]) == is_early
 
 
 @on_gpu

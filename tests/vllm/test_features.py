@@ -64,7 +64,9 @@ def test_the_compiler_gives_norms_the_sum_before_and_the_codes_after(checkpoint,
         module.recompile()
         targets.extend(str(node.target) for node in module.graph.nodes)
         residuals.extend(
-            node.args[1] is not None for node in module.graph.nodes if re.match("gemmsmith.(norm|mlp)", str(node.target))
+            node.args[1] is not None
+            for node in module.graph.nodes
+            if re.match("gemmsmith.(norm|mlp)", str(node.target))
         )
         return module
 

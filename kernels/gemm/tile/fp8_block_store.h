@@ -2,9 +2,9 @@
 // are those that BF16 output and the quantize operation would give.
 #pragma once
 
+#include "kernels/formats/fp8_scales.h"
 #include "kernels/formats/half_pair.h"
 #include "kernels/gemm/tile/subtile.h"
-#include "kernels/formats/fp8_scales.h"
 
 namespace gs {
 

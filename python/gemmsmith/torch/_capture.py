@@ -1,21 +1,16 @@
-"""Decides, while a CUDA graph is captured, whether a call may load its weights before the kernel ahead of it ends.
-
-A replay starts after all earlier work, so only the graph's own kernels can still be writing: the one just ahead, and
-those that it overlaps through programmatic dependent launch. The driver shows us their arguments. Loading early is
-allowed where the kernel ahead works on the call's input, and none of them has an address within the weights.
-"""
+"""Reads and edits a CUDA graph while it is captured, through the driver."""
 
 import ctypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from enum import IntEnum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from torch import Tensor
 
 Words = npt.NDArray[np.uint64]
 
@@ -25,7 +20,15 @@ _CAPTURE_MODE_RELAXED = 2
 _NODE_TYPE_KERNEL = 0
 _ERROR_INVALID_VALUE = 1
 
-_MOST_OVERLAPPING = 4096  # kernels to look through for one call
+MOST_OVERLAPPING = 4096  # kernels to look through for one call
+
+
+class Edge(IntEnum):
+    """When the later kernel may start: a CUgraphEdgeData as one word. Under the last two, it waits for itself."""
+
+    AFTER_END = 0
+    AFTER_TRIGGER = 0x10001
+    AFTER_START = 0x10002  # of all the earlier one's blocks
 
 
 class _KernelNodeParams(ctypes.Structure):
@@ -41,11 +44,11 @@ class _KernelNodeParams(ctypes.Structure):
     )
 
 
-class _UnreadableError(Exception):
+class UnreadableError(Exception):
     """The driver does not show what a node touches."""
 
 
-class _Kernel(NamedTuple):
+class Kernel(NamedTuple):
     words: Words  # its arguments, eight bytes at a time
     overlaps: list[int]  # the nodes that need not have ended when it starts
 
@@ -57,7 +60,7 @@ def _driver() -> ctypes.CDLL:
 
 def _check(result: int) -> None:
     if result != 0:
-        raise _UnreadableError
+        raise UnreadableError
 
 
 def _argument_words(node: int) -> Words:
@@ -69,71 +72,58 @@ def _argument_words(node: int) -> Words:
     while (result := describe(handle, c_size_t(len(arguments)), byref(offset), byref(size))) != _ERROR_INVALID_VALUE:
         _check(result)
         if not params.arguments:
-            raise _UnreadableError
+            raise UnreadableError
         arguments.append(ctypes.string_at(params.arguments[len(arguments)], size.value // 8 * 8))
     return np.frombuffer(b"".join(arguments), np.uint64)
 
 
-def _overlapped_nodes(node: int) -> list[int]:
+def dependencies_of(node: int) -> dict[int, int]:
+    """Each with its Edge."""
     count = c_size_t()
     _check(_driver().cuGraphNodeGetDependencies_v2(c_void_p(node), None, None, byref(count)))
     if count.value == 0:
-        return []
-    # A CUgraphEdgeData has eight bytes, which are all zero for an ordinary dependency.
+        return {}
     nodes, edges = (c_void_p * count.value)(), (c_uint64 * count.value)()
     _check(_driver().cuGraphNodeGetDependencies_v2(c_void_p(node), nodes, edges, byref(count)))
-    return [earlier for earlier, edge in zip(nodes, edges, strict=True) if edge != 0]
+    return dict(zip(nodes, edges, strict=True))
 
 
-@lru_cache(maxsize=_MOST_OVERLAPPING)
-def _kernel_at(capture_id: int, node: int) -> _Kernel | None:
+@lru_cache(maxsize=MOST_OVERLAPPING)
+def kernel_at(capture_id: int, node: int) -> Kernel | None:
     """None for other nodes, such as copies, which nothing overlaps. `capture_id` tells reused handles apart."""
     kind = c_int()
     _check(_driver().cuGraphNodeGetType(c_void_p(node), byref(kind)))
-    return _Kernel(_argument_words(node), _overlapped_nodes(node)) if kind.value == _NODE_TYPE_KERNEL else None
+    if kind.value != _NODE_TYPE_KERNEL:
+        return None
+    return Kernel(
+        _argument_words(node), [each for each, edge in dependencies_of(node).items() if edge != Edge.AFTER_END]
+    )
 
 
-def _last_nodes(stream: int) -> tuple[int, list[int]]:
-    """The capture's id, and the nodes that the stream's next launch will follow."""
-    status, capture_id, count = c_int(), c_uint64(), c_size_t()
+def _capture_info(stream: int) -> tuple[int, c_void_p, list[int]]:
+    status, capture_id, graph, count = c_int(), c_uint64(), c_void_p(), c_size_t()
     nodes, edges = POINTER(c_void_p)(), c_void_p()
-    query = _driver().cuStreamGetCaptureInfo_v3
-    _check(query(c_void_p(stream), byref(status), byref(capture_id), None, byref(nodes), byref(edges), byref(count)))
+    outputs = (status, capture_id, graph, nodes, edges, count)
+    _check(_driver().cuStreamGetCaptureInfo_v3(c_void_p(stream), *map(byref, outputs)))
     if status.value != _CAPTURE_STATUS_ACTIVE:
-        raise _UnreadableError
-    return capture_id.value, [nodes[index] for index in range(count.value)]
+        raise UnreadableError
+    return capture_id.value, graph, [nodes[index] for index in range(count.value)]
 
 
-def _points_into(words: Words, tensors: Iterable[Tensor | None]) -> bool:
-    storages = [tensor.untyped_storage() for tensor in tensors if tensor is not None]
-    return any(((words >= each.data_ptr()) & (words < each.data_ptr() + each.nbytes())).any() for each in storages)
+def last_nodes_of(stream: int) -> tuple[int, list[int]]:
+    """The capture's id, and the nodes that the stream's next launch will follow."""
+    capture_id, _, nodes = _capture_info(stream)
+    return capture_id, nodes
 
 
-def _kernels_in_flight(capture_id: int, last_nodes: list[int]) -> Iterator[_Kernel]:
-    waiting, seen = list(last_nodes), set()
-    while waiting:
-        node = waiting.pop()
-        if node not in seen and (kernel := _kernel_at(capture_id, node)) is not None:
-            seen.add(node)
-            if len(seen) >= _MOST_OVERLAPPING:
-                raise _UnreadableError
-            waiting += kernel.overlaps
-            yield kernel
-
-
-def may_load_early(stream: int, inputs: Iterable[Tensor | None], weights: Iterable[Tensor | None]) -> bool:
-    try:
-        capture_id, last_nodes = _last_nodes(stream)
-        ahead = [kernel for node in last_nodes if (kernel := _kernel_at(capture_id, node)) is not None]
-        if not ahead:
-            return True
-        # A kernel that has nothing to do with the input may reach the weights through a table of addresses.
-        if not all(_points_into(kernel.words, inputs) for kernel in ahead):
-            return False
-        words = np.concatenate([kernel.words for kernel in _kernels_in_flight(capture_id, last_nodes)])
-        return not _points_into(words, weights)
-    except _UnreadableError:
-        return False
+def change_edge(stream: int, earlier: int, later: int, old: Edge, new: Edge) -> None:
+    """If the driver refuses the new edge, the old one stays."""
+    driver, ends = _driver(), (_capture_info(stream)[1], byref(c_void_p(earlier)), byref(c_void_p(later)))
+    _check(driver.cuGraphRemoveDependencies_v2(*ends, byref(c_uint64(old)), c_size_t(1)))
+    for edge in (new, old):
+        if driver.cuGraphAddDependencies_v2(*ends, byref(c_uint64(edge)), c_size_t(1)) == 0:
+            return
+    raise RuntimeError("the CUDA driver took an edge out of the graph being captured, and would not put it back")
 
 
 @contextmanager

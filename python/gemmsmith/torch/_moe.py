@@ -90,7 +90,9 @@ def _router_operands(problem: gemmsmith.MoE, matrix: Tensor | None, bias: Tensor
     operands = dict(zip(MOE_ROUTER, (matrix, bias), strict=True))
     for (name, tensor), shape in zip(operands.items(), ((count, problem.hidden), (count,)), strict=True):
         if tensor is not None and (tensor.dtype, tensor.shape) != (dtype, shape):
-            raise ValueError(f'"{name}" is {tensor.dtype} of shape {tuple(tensor.shape)}, but must be {dtype} of {shape}')
+            raise ValueError(
+                f'"{name}" is {tensor.dtype} of shape {tuple(tensor.shape)}, but must be {dtype} of {shape}'
+            )
     return {name: None if tensor is None else tensor.detach().contiguous() for name, tensor in operands.items()}
 
 

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from gemmsmith import _core
-from gemmsmith.torch._capture import may_load_early
+from gemmsmith.torch._early_loads import may_load_early
+from gemmsmith.torch._early_starts import starting_early
 from gemmsmith.torch._gradients import without_derivatives
 from gemmsmith.torch._plans import (
     MOE_OPERANDS,
@@ -63,14 +64,14 @@ def _launch(
     launch = launchers.get(problem)
     if launch is None:
         launch = launchers[problem] = _core.Launcher(_EXCHANGE, partial(planner, problem)).launch
-    stream, loads_early = 0, False
-    if inputs[0].is_cuda:
-        # As Triton and Inductor do: torch.cuda.current_stream costs more than a launch.
-        stream = torch._C._cuda_getCurrentRawStream(inputs[0].get_device())
-        # The default stream cannot be captured, and a norm loads nothing early.
-        if stream != 0 and planner is not plan_norm and torch._C._cuda_isCurrentStreamCapturing():
-            loads_early = may_load_early(stream, inputs, weights)
-    return launch(stream, *inputs, *weights, number, loads_early)
+    # As Triton and Inductor do: torch.cuda.current_stream costs more than a launch.
+    stream = torch._C._cuda_getCurrentRawStream(inputs[0].get_device()) if inputs[0].is_cuda else 0
+    # The default stream cannot be captured.
+    if stream == 0 or not torch._C._cuda_isCurrentStreamCapturing():
+        return launch(stream, *inputs, *weights, number, False)
+    loads_early = planner is not plan_norm and may_load_early(stream, inputs, weights)
+    with starting_early(stream):
+        return launch(stream, *inputs, *weights, number, loads_early)
 
 
 def _linear(
@@ -91,7 +92,12 @@ def _linear_fp8(
 
 
 def _moe(
-    x: Tensor, routing: Tensor | None, routing_weights: Tensor | None, first_expert: int, problem: str, *weights: Tensor | None
+    x: Tensor,
+    routing: Tensor | None,
+    routing_weights: Tensor | None,
+    first_expert: int,
+    problem: str,
+    *weights: Tensor | None,
 ) -> Tensor:
     inputs = (x, routing, routing_weights)
     out = _launch(plan_moe, problem, inputs, weights, first_expert)
@@ -127,7 +133,9 @@ def _norm_linear(x: Tensor, residual: Tensor | None, weight: Tensor, norm: str, 
     return _launch_norm(plan_norm_linear, (norm, problem), x, residual, (weight, *operands), width)
 
 
-def _mlp(x: Tensor, residual: Tensor | None, weight: Tensor | None, norm: str | None, *rest: Any) -> tuple[Tensor, Tensor]:
+def _mlp(
+    x: Tensor, residual: Tensor | None, weight: Tensor | None, norm: str | None, *rest: Any
+) -> tuple[Tensor, Tensor]:
     (*first, _, gate_up), (*second, width, down) = rest[:5], rest[5:]
     return _launch_norm(plan_mlp, (norm, gate_up, down), x, residual, (weight, *first, *second), width)
 
@@ -156,7 +164,9 @@ _define(
 _define(
     "moe",
     "Tensor x, Tensor? routing, Tensor? routing_weights, int first_expert, str problem, "
-    + ", ".join([*(f"Tensor? {name}" for name in MOE_OPERANDS), *(f"Tensor? {name}=None" for name in MOE_ORDERS + MOE_ROUTER)]),
+    + ", ".join(
+        [*(f"Tensor? {name}" for name in MOE_OPERANDS), *(f"Tensor? {name}=None" for name in MOE_ORDERS + MOE_ROUTER)]
+    ),
     _moe,
     lambda x, *rest: x.new_empty(x.shape),
 )
@@ -218,7 +228,12 @@ def norm(x: Tensor, residual: Tensor | None, weight: Tensor, problem: str) -> tu
 
 
 def moe(
-    x: Tensor, routing: Tensor | None, routing_weights: Tensor | None, first_expert: int, problem: str, *weights: Tensor | None
+    x: Tensor,
+    routing: Tensor | None,
+    routing_weights: Tensor | None,
+    first_expert: int,
+    problem: str,
+    *weights: Tensor | None,
 ) -> Tensor:
     """The arguments after the routing are a MoE's `first_expert`, `problem` and `operands()`."""
     if routing is not None and routing.dtype == torch.int64:

@@ -8,7 +8,7 @@ from gemmsmith.torch._problems import problem_of, text_of
 
 # Up to these, Hopper's one launch for logits and choice is faster than a tuned product and a launch for the choice.
 MOST_TOKENS = 64
-_MOST_WEIGHTS = 2**19
+_MOST_WEIGHTS = 2**18
 
 
 def routes_in_layer(text: str, device: torch.device, m: int) -> bool:

@@ -70,7 +70,9 @@ class Steps:
         strides: dict[str, int] = {}
         for (op, arguments), (reader, _) in pairwise(links):
             problem, prefix = reader.problem, "out_" if isinstance(op.problem, Gemm) else ""
-            x, scales, stride = self._between(problem.k, problem.activations if isinstance(problem, Gemm) else problem.input)
+            x, scales, stride = self._between(
+                problem.k, problem.activations if isinstance(problem, Gemm) else problem.input
+            )
             if scales is None:
                 self.add(op, arguments, {**reads, "out": x}, **strides)
                 reads, strides = {"x": x}, {}

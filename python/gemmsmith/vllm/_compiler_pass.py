@@ -94,7 +94,9 @@ class FuseNorms(InductorPass):
             if not norm.kwargs:
                 norm.meta.pop("eager_input_vals", None)  # it describes the old arguments
                 _take_sum(graph, norm)
-                if _take_product(graph, norm, torch.ops.gemmsmith.norm_linear.default) and block_writer(str(norm.args[-1])):
+                if _take_product(graph, norm, torch.ops.gemmsmith.norm_linear.default) and block_writer(
+                    str(norm.args[-1])
+                ):
                     _take_product(graph, norm, torch.ops.gemmsmith.mlp.default)
 
     def uuid(self) -> str:

@@ -66,8 +66,8 @@ struct MoeArgs {
             status,
             w1_input_order,
             w2_input_order,
- router_weights,
- logit_bias};
+            router_weights,
+            logit_bias};
   }
 };
 
@@ -155,9 +155,9 @@ struct Moe {
             act_order ? 1 : 0,
             static_cast<gemmsmith_format>(rounding),
             0,
- shared_experts,
- shared_gates ? 1 : 0,
- router_product ? 1 : 0};
+            shared_experts,
+            shared_gates ? 1 : 0,
+            router_product ? 1 : 0};
   }
 
   gemmsmith_status prepare(gemmsmith_runner* runner, gemmsmith_op** op) const {

@@ -39,14 +39,14 @@ KernelFamily epilogue_family();
 
 std::span<const KernelFamily> kernel_families() {
   static const std::vector<KernelFamily> families = {
-      clear_counters_family(), gemm_family(),        generic_family(),         gemv_family(),
-      fp4_gemv_family(),       grouped_family(),     generic_grouped_family(), tile_map_family(),
-      moe_route_family(),      moe_sort_family(),    moe_copy_family(),        moe_finalize_family(),
-      verify_moe_family(),     pack_family(),        verify_family(),          quantize_family(),
-      widen_family(),          permute_family(),     generic_permute_family(), verify_permute_family(),
-      gemm_mma_family(),       grouped_mma_family(), unaligned_family(),       realign_family(),
-      repack_family(),         epilogue_family(),    lossless_pack_family(),   lossless_unpack_family(),
-      reorder_family(),        norm_family(), moe_route_hidden_family(),
+      clear_counters_family(), gemm_family(),        generic_family(),          gemv_family(),
+      fp4_gemv_family(),       grouped_family(),     generic_grouped_family(),  tile_map_family(),
+      moe_route_family(),      moe_sort_family(),    moe_copy_family(),         moe_finalize_family(),
+      verify_moe_family(),     pack_family(),        verify_family(),           quantize_family(),
+      widen_family(),          permute_family(),     generic_permute_family(),  verify_permute_family(),
+      gemm_mma_family(),       grouped_mma_family(), unaligned_family(),        realign_family(),
+      repack_family(),         epilogue_family(),    lossless_pack_family(),    lossless_unpack_family(),
+      reorder_family(),        norm_family(),        moe_route_hidden_family(),
   };
   return families;
 }

@@ -90,7 +90,10 @@ class BucketSearch {
 
   // Positions are in `tried_` and, beside it, in the result's `measured`.
   Measured& measured(size_t position) { return result_.measured[position]; }
-  double score(size_t position) { return measured(position).trial.timing.score(); }
+  double score(size_t position) { return score_of(position, measured(position).trial); }
+  double score_of(size_t position, const Trial& trial) const {
+    return trial.timing.score() * (1 + tried_[position]->tactic->handicap(where_.m));
+  }
   const std::string& name(size_t position) const { return tried_[position]->tactic->name(); }
 
   size_t wave_size() const {
@@ -172,7 +175,7 @@ class BucketSearch {
     std::reverse(close.begin(), close.end());
     const std::vector<Trial> trials = time(close, TimingLevel::kScreen);
     for (size_t i = 0; i < trials.size(); ++i) {
-      if (!trials[i].passed() || trials[i].timing.score() < score(close[i])) measured(close[i]).trial = trials[i];
+      if (!trials[i].passed() || score_of(close[i], trials[i]) < score(close[i])) measured(close[i]).trial = trials[i];
     }
   }
 

@@ -64,6 +64,12 @@ class TensorCoreTactic final : public Tactic {
     return Verdict::accept();
   }
 
+  double handicap(int64_t m) const override {
+    constexpr double kShare = 0.05;
+    return strains_l2(tile_, DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count), m, device_) ? kShare
+                                                                                                             : 0;
+  }
+
  private:
   using Args = DenseKernelArgs<typename Generation::Args>;
 

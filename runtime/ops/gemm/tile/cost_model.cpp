@@ -75,6 +75,15 @@ double tile_epilogue_us(const TileKernel& tile, const KernelCosts& costs) {
   return own_bytes / costs.epilogue_bytes_per_us + own_bytes * (tile.split_k - 1) / costs.split_k_bytes_per_us;
 }
 
+bool strains_l2(const TileKernel& tile, const DenseGrid& grid, int64_t m, const DeviceDescription& device) {
+  constexpr double kMostBytesPerCycle = 52;  // of the 64 that an SM can take
+  constexpr int64_t kLeastWaves = 4;         // with fewer, a small tile has more to gain in the last one
+  if (!tile.shape.throughput || !tile.has_clusters || m < kLeastWaves * tile.shape.tokens()) return false;
+  const double cycles = tile.stage_cycles(tile.shape, tile.shape.consumer_groups(), device.costs);
+  return grid.tiles * tile.cluster_size() > kLeastWaves * device.sm_count &&
+         l2_bytes_per_step(tile, m) > kMostBytesPerCycle * cycles;
+}
+
 double estimate_dense_us(const TileKernel& tile, const DenseGrid& grid, const DenseLoad& load,
                          const DeviceDescription& device) {
   const KernelCosts& costs = device.costs;

@@ -27,6 +27,8 @@ class WrapperTactic : public Tactic {
     return hashes;
   }
 
+  double handicap(int64_t m) const override { return inner_->handicap(m); }
+
   void prepare(Device& device, int64_t m_min, int64_t m_max) override {
     inner_->prepare(device, m_min, m_max);
     Tactic::prepare(device, m_min, m_max);

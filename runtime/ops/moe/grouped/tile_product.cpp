@@ -49,8 +49,11 @@ class TileProduct final : public ProductStep {
  public:
   TileProduct(std::string name, const TileKernel& tile, GroupedSchedule schedule, RowTiles tiles,
               const GroupedSpec& spec, const DeviceDescription& device)
-      : ProductStep({.name = std::move(name), .tile_rows = tile.shape.tokens(), .kernel = tile.kernel,
- .can_write_fp8_blocks = tile.shape.writes_fp8_blocks() && tile.split_k == 1 && gates_whole_fp8_blocks(spec.dense)}),
+      : ProductStep({.name = std::move(name),
+                     .tile_rows = tile.shape.tokens(),
+                     .kernel = tile.kernel,
+                     .can_write_fp8_blocks =
+                         tile.shape.writes_fp8_blocks() && tile.split_k == 1 && gates_whole_fp8_blocks(spec.dense)}),
         tile_(tile),
         schedule_(schedule),
         tiles_(tiles),

@@ -10,7 +10,7 @@ namespace {
 
 // Each cluster reads all the weights, and all but a warp's first pass come after the wait.
 constexpr int64_t kMostTokensInOneLaunch = 128;
-constexpr int kMostPasses = 4;
+constexpr int kMostPasses = 2;
 
 GemmSpec router_product_spec(const MoeSpec& spec) {
   const Format half = spec.activations();
@@ -66,7 +66,8 @@ bool RouterSteps::takes_one_launch(const Call& call) const {
   if (route_hidden_ == nullptr || call.m > kMostTokensInOneLaunch) return false;
   const auto* given = call.operands_as<MoeOperands>();
   if (given == nullptr) return true;
-  const uintptr_t addresses = reinterpret_cast<uintptr_t>(given->x) | reinterpret_cast<uintptr_t>(given->router_weights);
+  const uintptr_t addresses =
+      reinterpret_cast<uintptr_t>(given->x) | reinterpret_cast<uintptr_t>(given->router_weights);
   return addresses % 16 == 0 && given->x_stride % 8 == 0;
 }
 

@@ -181,8 +181,12 @@ class LayerTactic final : public Tactic {
 
 Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
   const Catalog& catalog = target.catalog;
-  const StepKernels kernels = {std::make_shared<RouterSteps>(spec, target), catalog.find("moe_sort"),     catalog.find("quantize"),
-                               catalog.find("moe_copy"),  catalog.find("moe_finalize"), Reordering(target)};
+  const StepKernels kernels = {std::make_shared<RouterSteps>(spec, target),
+                               catalog.find("moe_sort"),
+                               catalog.find("quantize"),
+                               catalog.find("moe_copy"),
+                               catalog.find("moe_finalize"),
+                               Reordering(target)};
   Tactics tactics;
   const auto add_pairs = [&](const ProductSteps& firsts, const ProductSteps& seconds, LayerPath path) {
     for (const auto& first : firsts) {

@@ -29,15 +29,17 @@ class MoeFixture final : public Fixture {
                             .columns = spec.hidden(),
                             .pad_rows = is_exact()}),
         status_(verifier_) {
-    const verify::Array x = verify::make_operand(verifier_, {.kind = spec.router.has_product ? FixtureKind::kExact : request.kind,
- .format = spec.activations(),
-                                                             .rows = request.m,
-                                                             .k = spec.hidden(),
-                                                             .pad_values = is_exact()})
-                                .operand.values;
+    const verify::Array x =
+        verify::make_operand(verifier_, {.kind = spec.router.has_product ? FixtureKind::kExact : request.kind,
+                                         .format = spec.activations(),
+                                         .rows = request.m,
+                                         .k = spec.hidden(),
+                                         .pad_values = is_exact()})
+            .operand.values;
     if (spec.router.has_product) {
       router_ = make_test_router_product(verifier_, spec);
-      if (request.kind != FixtureKind::kTiming) routing_ = route_hidden_states(verifier_, spec, router_, x, request.seed);
+      if (request.kind != FixtureKind::kTiming)
+        routing_ = route_hidden_states(verifier_, spec, router_, x, request.seed);
     }
     const TestExperts first = make_test_experts(verifier_, spec.first, request, {telling_magnitude(spec.first.dense)});
     const TestExperts second = make_test_experts(verifier_, spec.second, request, {1});
@@ -86,7 +88,8 @@ class MoeFixture final : public Fixture {
       const double tolerance = verify::WeightedSum::kWeightTolerance / 2 * std::fabs(wanted);
       if (ids[slot] == routing_.ids[slot] && std::fabs(weights[slot] - wanted) <= tolerance) continue;
       return fmt::format("choice {} of token {} is expert {} with weight {:.9g}, expected {} with {:.9g}",
-                         slot % route.choices(), slot / route.choices(), ids[slot], weights[slot], routing_.ids[slot], wanted);
+                         slot % route.choices(), slot / route.choices(), ids[slot], weights[slot], routing_.ids[slot],
+                         wanted);
     }
     return std::nullopt;
   }

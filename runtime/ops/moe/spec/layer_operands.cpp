@@ -82,22 +82,22 @@ RouteArgs resolved_router(const MoeSpec& spec, const gemmsmith_moe_args& args) {
   check_optional_pointer("router_bias", args.router_bias, sizeof(float));
   check_optional_pointer("chosen_ids", args.chosen_ids, sizeof(int32_t));
   check_optional_pointer("chosen_weights", args.chosen_weights, sizeof(float));
-  return {
-      .logits = args.logits,
-      .bias = args.router_bias,
-      .ids = args.chosen_ids,
-      .weights = args.chosen_weights,
-      .logit_stride = resolved_stride("logit_stride", args.logit_stride, args.m, spec.logit_count(), router.logit_format),
-      .logit_format = router.logit_format,
-      .router = router.method,
-      .tokens = static_cast<int32_t>(args.m),
-      .experts = static_cast<int32_t>(spec.routed_experts()),
-      .top_k = static_cast<int32_t>(spec.routed_choices()),
-      .groups = static_cast<int32_t>(router.groups),
-      .top_groups = static_cast<int32_t>(router.top_groups),
-      .scale = router.scale,
-      .shared = static_cast<int32_t>(router.shared),
-      .has_shared_gates = router.has_shared_gates};
+  return {.logits = args.logits,
+          .bias = args.router_bias,
+          .ids = args.chosen_ids,
+          .weights = args.chosen_weights,
+          .logit_stride =
+              resolved_stride("logit_stride", args.logit_stride, args.m, spec.logit_count(), router.logit_format),
+          .logit_format = router.logit_format,
+          .router = router.method,
+          .tokens = static_cast<int32_t>(args.m),
+          .experts = static_cast<int32_t>(spec.routed_experts()),
+          .top_k = static_cast<int32_t>(spec.routed_choices()),
+          .groups = static_cast<int32_t>(router.groups),
+          .top_groups = static_cast<int32_t>(router.top_groups),
+          .scale = router.scale,
+          .shared = static_cast<int32_t>(router.shared),
+          .has_shared_gates = router.has_shared_gates};
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ void check_operands_apart(OverlapCheck& check, const MoeSpec& spec, int64_t m, c
   check.input("routing_weights", Region::array(operands.weights, slots));
   check.input("logits",
               Region::of(route.logits, bits_of(spec.router.logit_format), spec.logit_count(), {m, route.logit_stride}));
-  check.input("router_weights", Region::array(static_cast<const uint16_t*>(operands.router_weights), spec.logit_count() * spec.hidden()));
+  check.input("router_weights",
+              Region::array(static_cast<const uint16_t*>(operands.router_weights), spec.logit_count() * spec.hidden()));
   check.input("logit_bias", Region::array(static_cast<const uint16_t*>(operands.logit_bias), spec.logit_count()));
   check.input("router_bias", Region::array(route.bias, spec.routed_experts()));
   check.input("w1_gate_scales", Region::array(operands.first.gate_scales, traffic.experts));

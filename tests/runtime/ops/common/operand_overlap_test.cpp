@@ -100,6 +100,26 @@ TEST_CASE("a dense batch refuses an output or a workspace that overlaps another 
                    });
 }
 
+TEST_CASE("the scales of FP8 blocks are an output like any other", "[overlap]") {
+  Rig rig("host");
+  const api::GemmOp op =
+      rig.runner().prepare(api::Gemm{.n = kWidth, .k = kWidth, .output = api::Format::fp8_block, .max_m = kRows});
+  check_every_pair(rig,
+                   {{"out", kRows * kWidth, true},
+                    {"out_scales", 2 * kRows * 4, true},
+                    {"workspace", op.workspace_bytes(), true},
+                    {"x", 2 * kRows * kWidth},
+                    {"weights", 2 * kWidth * kWidth}},
+                   [&](const Placement& given) {
+                     op.run({.m = kRows,
+                             .x = given.at("x"),
+                             .weights = given.at("weights"),
+                             .out = given.at("out"),
+                             .out_scales = given.at("out_scales")},
+                            {given.at("workspace"), op.workspace_bytes()});
+                   });
+}
+
 TEST_CASE("padded batches are refused where a part of out is another part of x, and run where they interleave",
           "[overlap]") {
   constexpr int64_t kPart = 2 * kRows * kWidth;  // half of it is padding
@@ -123,7 +143,9 @@ TEST_CASE("an MoE layer refuses an output or a workspace that overlaps another a
   constexpr size_t kExperts = 4;
   constexpr size_t kHidden = 16;
   Rig rig("host");
-  const bool routes = GENERATE(false, true);
+  const std::string source = GENERATE("ids", "logits", "x");
+  const bool routes = source != "ids";
+  const bool has_product = source == "x";
   const api::MoeOp op = rig.runner().prepare(api::Moe{.experts = kExperts,
                                                       .top_k = 2,
                                                       .hidden = kHidden,
@@ -131,7 +153,8 @@ TEST_CASE("an MoE layer refuses an output or a workspace that overlaps another a
                                                       .weights = api::Format::fp8_row,
                                                       .bias = true,
                                                       .router = routes ? api::Router::deepseek_v3 : api::Router::none,
-                                                      .max_m = kRows});
+                                                      .max_m = kRows,
+                                                      .router_product = has_product});
   std::vector<NamedArray> arrays = {{"out", kRows * kHidden * 2, true},
                                     {"status", 4, true},
                                     {"workspace", op.workspace_bytes(), true},
@@ -147,7 +170,10 @@ TEST_CASE("an MoE layer refuses an output or a workspace that overlaps another a
                                     {"w2_bias", kExperts * kHidden * 2},
                                     {routes ? "chosen_ids" : "ids", kRows * 8, routes},
                                     {routes ? "chosen_weights" : "routing_weights", kRows * 8, routes}};
-  if (routes) arrays.insert(arrays.end(), {{"logits", kRows * kExperts * 4}, {"router_bias", kExperts * 4}});
+  if (routes) arrays.push_back({"router_bias", kExperts * 4});
+  if (routes && !has_product) arrays.push_back({"logits", kRows * kExperts * 4});
+  if (has_product)
+    arrays.insert(arrays.end(), {{"router_weights", kExperts * kHidden * 2}, {"logit_bias", kExperts * 2}});
   const auto run = [&](const Placement& given) {
     api::MoeArgs args = {.m = kRows,
                          .x = given.at("x"),
@@ -162,8 +188,12 @@ TEST_CASE("an MoE layer refuses an output or a workspace that overlaps another a
                          .w2_alpha = given.at<float>("w2_alpha"),
                          .w2_bias = given.at("w2_bias"),
                          .status = given.at<uint32_t>("status")};
+    if (has_product) {
+      args.router_weights = given.at("router_weights");
+      args.logit_bias = given.at("logit_bias");
+    }
     if (routes) {
-      args.logits = given.at("logits");
+      if (!has_product) args.logits = given.at("logits");
       args.router_bias = given.at<float>("router_bias");
       args.chosen_ids = given.at<int32_t>("chosen_ids");
       args.chosen_weights = given.at<float>("chosen_weights");

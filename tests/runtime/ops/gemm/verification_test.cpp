@@ -64,6 +64,40 @@ GS_TEST_ON_BOTH_DEVICES(faults_are_found,
   }
 }
 
+GS_TEST_ON_BOTH_DEVICES(block_faults_are_found, "verification of FP8 blocks finds a wrong scale and a misplaced one",
+                        "[gemm]") {
+  Rig rig(device);
+  const Fields fields = {{"n", int64_t{512}},
+                         {"k", int64_t{256}},
+                         {"weights", "fp8_block"},
+                         {"nonlinearity", "swiglu"},
+                         {"output", "fp8_block"}};
+  const auto found = [&](const auto& spoil) { return mismatch_after(rig, fields, FixtureKind::kExact, spoil); };
+  CHECK(found([](GemmOperands&) {}) == "right");
+  CHECK_THAT(found([](GemmOperands& call) { call.epilogue.gate_beta = 0.05F; }), contains("outputs are wrong"));
+  CHECK_THAT(found([](GemmOperands& call) { call.out_scale_stride += 1; }), contains("outside the output"));
+}
+
+GS_TEST_ON_BOTH_DEVICES(router_faults_are_found, "verification of a router's product finds a lost bias and a lost gate",
+                        "[moe]") {
+  Rig rig(device);
+  const Fields fields = {{"op", "moe"},
+                         {"experts", int64_t{9}},
+                         {"top_k", int64_t{3}},
+                         {"hidden", int64_t{256}},
+                         {"intermediate", int64_t{64}},
+                         {"router", "softmax"},
+                         {"router_product", true},
+                         {"shared_experts", int64_t{1}},
+                         {"shared_gates", true}};
+  const auto found = [&](const auto& spoil) {
+    return mismatch_after<MoeOperands>(rig, fields, FixtureKind::kExact, spoil);
+  };
+  CHECK(found([](MoeOperands&) {}) == "right");
+  CHECK_THAT(found([](MoeOperands& call) { call.logit_bias = nullptr; }), contains("of token 0"));
+  CHECK_THAT(found([](MoeOperands& call) { call.route.has_shared_gates = 0; }), contains("choice 2 of token 0"));
+}
+
 GS_TEST_ON_BOTH_DEVICES(grouped_faults_are_found, "verification finds a forgotten map and a forgotten gate scale",
                         "[grouped]") {
   Rig rig(device);

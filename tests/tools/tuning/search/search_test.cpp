@@ -13,8 +13,12 @@ namespace {
 
 class NamedOnlyTactic final : public Tactic {
  public:
-  explicit NamedOnlyTactic(std::string name) : Tactic({.name = std::move(name)}) {}
+  NamedOnlyTactic(std::string name, double handicap) : Tactic({.name = std::move(name)}), handicap_(handicap) {}
   Verdict list_steps(const Call& /*call*/, Steps& /*steps*/) const override { return Verdict::accept(); }
+  double handicap(int64_t /*m*/) const override { return handicap_; }
+
+ private:
+  double handicap_;
 };
 
 struct Behaviour {
@@ -24,6 +28,7 @@ struct Behaviour {
   std::string kernel = "shared";
   std::set<int64_t> wrong_at = {};
   double luck_in_screening = 1;
+  double handicap = 0;
 };
 
 // Tactics that do as they are told, and a record of what was asked of them.
@@ -31,7 +36,7 @@ class ScriptedProfiler final : public Profiler {
  public:
   void add(const std::string& name, const Behaviour& behaviour) {
     script_[name] = behaviour;
-    tactics_.push_back(std::make_unique<NamedOnlyTactic>(name));
+    tactics_.push_back(std::make_unique<NamedOnlyTactic>(name, behaviour.handicap));
     candidates_.push_back({tactics_.back().get(), behaviour.estimate_us, {}, behaviour.kernel, name});
   }
 
@@ -98,6 +103,15 @@ TEST_CASE("when the promising all fail, the search goes on to those that looked 
   CHECK(profiler.winner({.bucket = kSmallBucket, .effort = Effort::kQuick}) == "none");
   profiler.add("slow", {.time_us = 900, .estimate_us = 1000});
   CHECK(profiler.winner({.bucket = kSmallBucket, .effort = Effort::kQuick}) == "slow");
+}
+
+TEST_CASE("a tactic must win by its handicap, and its recorded time is the measured one", "[tuning]") {
+  ScriptedProfiler profiler;
+  profiler.add("sturdy", {.time_us = 10});
+  profiler.add("fragile", {.time_us = 9.7, .handicap = 0.05});
+  CHECK(profiler.winner({.bucket = kSmallBucket}) == "sturdy");
+  profiler.add("far ahead", {.time_us = 9, .handicap = 0.05});
+  CHECK(profiler.search({.bucket = kSmallBucket}).timing.time_us == 9);
 }
 
 TEST_CASE("the incumbent stays unless it loses by more than the noise", "[tuning]") {
