@@ -118,9 +118,10 @@ extern "C" __global__ void __launch_bounds__(gs::RouteHiddenShape::kThreads, 1)
   const int token = static_cast<int>(blockIdx.x);
   if (threadIdx.x == 0) {
     ptx::mbarrier_init(barrier, 1);
-    ptx::mbarrier_arrive_expect_tx(barrier, Shape::kBlocks * padded * 4);
     ptx::fence_mbarrier_init();
   }
+  __syncthreads();
+  if (threadIdx.x == 0) ptx::mbarrier_arrive_expect_tx(barrier, Shape::kBlocks * padded * 4);
   __syncwarp();
   ptx::cluster_arrive();
   ptx::pdl_launch_dependents();

@@ -29,8 +29,8 @@ class Graph:
     def add(self, name, edge=Edge.AFTER_END):
         self.edges[name], self.last = dict.fromkeys(self.last, edge), [name]
 
-    def call(self, *names, edge=Edge.AFTER_TRIGGER):
-        with _early_starts.starting_early(1):
+    def call(self, *names, edge=Edge.AFTER_TRIGGER, tokens=1):
+        with _early_starts.starting_early(1, tokens):
             for name in names:
                 self.add(name, edge)
 
@@ -43,6 +43,8 @@ def test_only_a_kernel_of_ours_that_waits_starts_early_and_only_after_a_foreign_
     graph.call()
     graph.call("quantize", "o")
     graph.call("norm")
+    graph.add("activation")
+    graph.call("prefill", tokens=17)
     graph.add("all_reduce")
     graph.call("library", edge=Edge.AFTER_END)
     early = [

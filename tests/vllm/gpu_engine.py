@@ -14,7 +14,7 @@ import torch
 PROMPTS = [
     ([(7 * i * i + 3 * batch) % 317 + 3 for i in range(length)], batch) for length, batch in ((5, 1), (9, 3), (33, 7))
 ]
-FORCED_TOKEN, STEPS = 11, 4
+FORCED_TOKEN, STEPS = 11, 24  # one row in ten is twice as far off as the rest, so few rows would compare by luck
 ARGUMENTS = {
     "skip_tokenizer_init": True,
     "max_model_len": 64,

@@ -85,8 +85,7 @@ def test_fused_norms_keep_outliers_as_near_to_fp32_as_stock(checkpoint, both, tm
     ours, stock = both(folder)
     assert len(ours["report"]["norms"]) == 3
     expected = reference(folder)
-    # The yardstick must be sane. In FP8 a few channels carry a token, so their errors do not average out as usual.
-    check("stock from FP32", stock["logits"], expected, tolerance(format_) * (2 if "fp8" in format_ else 1))
+    check("stock from FP32", stock["logits"], expected, tolerance(format_))
     check("ours from FP32", ours["logits"], expected, 1.25 * distance(stock["logits"], expected))
 
 

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 
 from gemmsmith.torch._capture import Edge, UnreadableError, change_edge, dependencies_of, last_nodes_of
 
+_MOST_TOKENS = 16  # larger tiles crowd onto the SMs that the foreign kernel leaves free
+
 _thread = threading.local()
 
 
@@ -22,13 +24,13 @@ def _own_nodes(capture_id: int) -> set[int]:
     return nodes
 
 
-def _hasten(stream: int, ahead: list[int]) -> None:
+def _hasten(stream: int, ahead: list[int], tokens: int) -> None:
     capture_id, nodes = last_nodes_of(stream)
     if nodes == ahead:  # nothing was launched
         return
     own = _own_nodes(capture_id)
     own.update(nodes)
-    while len(nodes) == 1:
+    while tokens <= _MOST_TOKENS and len(nodes) == 1:
         first, edges = nodes[0], dependencies_of(nodes[0])
         for earlier in edges.keys() & set(ahead) - own:
             if edges[earlier] == Edge.AFTER_TRIGGER:
@@ -37,7 +39,7 @@ def _hasten(stream: int, ahead: list[int]) -> None:
 
 
 @contextmanager
-def starting_early(stream: int) -> Iterator[None]:
+def starting_early(stream: int, tokens: int) -> Iterator[None]:
     """Around a call in a capture."""
     ahead = None
     with suppress(UnreadableError):
@@ -45,4 +47,4 @@ def starting_early(stream: int) -> Iterator[None]:
     yield
     with suppress(UnreadableError):
         if ahead is not None:
-            _hasten(stream, ahead)
+            _hasten(stream, ahead, tokens)

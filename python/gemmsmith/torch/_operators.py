@@ -70,7 +70,7 @@ def _launch(
     if stream == 0 or not torch._C._cuda_isCurrentStreamCapturing():
         return launch(stream, *inputs, *weights, number, False)
     loads_early = planner is not plan_norm and may_load_early(stream, inputs, weights)
-    with starting_early(stream):
+    with starting_early(stream, inputs[0].shape[:-1].numel()):
         return launch(stream, *inputs, *weights, number, loads_early)
 
 

@@ -17,6 +17,7 @@ from gemmsmith.vllm._tensors import Tensors
 _UNUSED = (
     *("bias", "input_scale", "input_zero_point", "input_global_scale", "weight_shape", "w_zp", "workspace"),
     *("g_idx", "weight_g_idx", "g_idx_sort_indices", "e_score_correction_bias"),
+    "weight_chan_scale",  # room for what vLLM 0.26 derives from the scales of W4A8 experts
 )
 
 
