@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Tunes and times our kernels beside the peers, writes the data and the chart, and prints the tables.
 
-It needs an idle Hopper GPU, PyTorch and matplotlib, and uses humming-kernels if that is installed.
+It needs an idle Hopper GPU, PyTorch and matplotlib. If they are installed, it also times humming-kernels, and from vLLM
+DeepGEMM, Marlin, Machete and the MoE kernels.
 """
 
 import argparse

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-PEER_COLUMNS = ["cublaslt_us", "pytorch_us", "humming_us"]
+PEER_COLUMNS = ["cublaslt_us", "pytorch_us", "humming_us", "deepgemm_us", "marlin_us", "machete_us", "triton_us"]
 BOTH_NVFP4 = "nvfp4 x nvfp4"  # one layer only, so the chart leaves it out
 LOSSES_SHOWN = 8
 
@@ -24,6 +24,10 @@ class Row:
     peer_us: float
 
 
+def peer_times(line: dict[str, str]) -> list[tuple[float, str]]:
+    return [(float(text), column) for column, text in line.items() if column in PEER_COLUMNS and text]
+
+
 def read(path: Path) -> list[Row]:
     """Each row with its fastest peer. One that no peer can run is held against the same layer in BF16."""
     with path.open() as file:
@@ -31,8 +35,7 @@ def read(path: Path) -> list[Row]:
     in_bf16 = {(line["layer"], line["m"]): line for line in lines if line["weights"] == "bf16"}
     rows = []
     for line in lines:
-        peers = line if any(line[column] for column in PEER_COLUMNS) else in_bf16[line["layer"], line["m"]]
-        peer_us, peer = min((float(peers[column]), column) for column in PEER_COLUMNS if peers[column])
+        peer_us, peer = min(peer_times(line) or peer_times(in_bf16[line["layer"], line["m"]]))
         ours = [float(line[column]) for column in ("time_us", "isolated_us", "floor_us")]
         case = (line["op"], line["layer"], line["weights"], int(line["m"]))
         rows.append(Row(*case, ours[0], ours[1], ours[2], peer.removesuffix("_us"), peer_us))
@@ -82,7 +85,8 @@ def draw(rows: list[Row], path: Path) -> None:
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gemmsmith"})
     figure = Figure(figsize=(10, 3.8), layout="constrained")
-    titles = {"gemm": "Dense: speed over the fastest peer", "moe": "MoE layer: speed over PyTorch's BF16"}
+    moe_peer = "PyTorch's BF16" if all(row.peer == "pytorch" for row in rows if row.op == "moe") else "the fastest peer"
+    titles = {"gemm": "Dense: speed over the fastest peer", "moe": f"MoE layer: speed over {moe_peer}"}
     rows = [row for row in rows if row.weights != BOTH_NVFP4]
     colours: dict[str, str] = {}
     for axes, (op, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):

@@ -22,6 +22,7 @@ from gemmsmith.torch._moe import MoE
 from gemmsmith.torch._norm import swap_norms
 from gemmsmith.torch._operators import mlp
 from gemmsmith.torch._problems import HALVES
+from gemmsmith.torch._routed_block import swap_routers
 from gemmsmith.torch._saving import SaveOriginal
 from gemmsmith.torch._weights import check_quantize
 
@@ -264,6 +265,7 @@ class Swapper:
         self.visit(model, "")
         if self.fuse and self.swapped:
             swap_norms(model)
+            swap_routers(model)
         _guard(model, is_renamed=set(model.state_dict()) != names, is_lossless=self.quantize == LOSSLESS)
         if self.swapped == 0 and not self.left:
             raise ValueError('"model" holds no nn.Linear and no experts; was it swapped already?')
@@ -299,8 +301,8 @@ def swap_layers(
 
     `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", except within modules whose names match a glob of
     `unquantized`. With "lossless" it packs BF16 into 12 bits, and by default the head too, unless that is tied. Without
-    `fuse`, plain 16-bit layers keep their parameters' names, and RMSNorms stay the model's own. `fp8_activations` is
-    Linear's. Adapters stay as they are. Returns the other layers that were left, each with the reason.
+    `fuse`, plain 16-bit layers keep their parameters' names, and norms and routers stay the model's own.
+    `fp8_activations` is Linear's. Adapters stay as they are. Returns the other layers that were left, each with the reason.
     """
     config = patterns.quantization_config_of(model)
     settings = {"config": config, "batch_invariant": batch_invariant, "fp8_activations": fp8_activations}

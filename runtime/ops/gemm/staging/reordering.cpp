@@ -6,6 +6,15 @@ namespace gs {
 
 int64_t Reordering::stride_for(int64_t k) { return round_up(k, 64).value(); }
 
+ReorderJob Reordering::job_shape(int64_t k, int64_t rows, int64_t parts) {
+  ReorderJob shape = {};
+  shape.out_stride = stride_for(k);
+  shape.k = k;
+  shape.rows = rows;
+  shape.parts = parts;
+  return shape;
+}
+
 void Reordering::list_step(const ReorderJob& job, Steps& steps) const {
   constexpr double kGatherFactor = 3;  // against a plain copy
   if (job.count() == 0) return;

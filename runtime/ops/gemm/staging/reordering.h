@@ -15,7 +15,9 @@ class Reordering {
   // The row stride of a copy.
   static int64_t stride_for(int64_t k);
 
-  // While planning, only the job's sizes are read.
+  // A job with only its sizes, which is all that planning reads.
+  static ReorderJob job_shape(int64_t k, int64_t rows, int64_t parts = 1);
+
   void list_step(const ReorderJob& job, Steps& steps) const;
 
  private:

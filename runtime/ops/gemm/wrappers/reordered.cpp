@@ -15,17 +15,13 @@ class ReorderedTactic final : public WrapperTactic {
     const auto* given = call.operands_as<GemmOperands>();
     GemmOperands operands = given != nullptr ? *given : GemmOperands{};
     Matrix& x = operands.x;
-    ReorderJob job = {};
-    job.out_stride = Reordering::stride_for(spec_.k);
+    ReorderJob job = Reordering::job_shape(spec_.k, call.m, spec_.batch);
     job.out = workspace_at<uint16_t>(call.workspace,
                                      steps.reserve(Size(job.out_stride) * call.m * spec_.batch * sizeof(uint16_t)));
     job.x = static_cast<const uint16_t*>(std::exchange(x.data, job.out));
     job.x_stride = std::exchange(x.row_stride, job.out_stride);
     job.x_part_stride = std::exchange(x.batch_stride, call.m * job.out_stride);
     job.orders = operands.input_order;
-    job.k = spec_.k;
-    job.rows = call.m;
-    job.parts = spec_.batch;
     reordering_.list_step(job, steps);
     Call product_call = call;
     if (given != nullptr) product_call.operands = &operands;

@@ -117,7 +117,7 @@ class LayerTactic final : public Tactic {
                    moves((spec_.quantizes() ? 1 : 2) * (rows + tokens), spec_.hidden()), [&] { return args->copy; });
     }
     if (spec_.reorders())
-      kernels_.reordering.list_step(args ? args->reorder_x : reordered_input_shape(spec_.first.dense, slots), steps);
+      kernels_.reordering.list_step(args ? args->reorder_x : Reordering::job_shape(spec_.first.dense.k, slots), steps);
     if (const Verdict verdict = first_->list_steps(first_call(call, args), steps); !verdict) return verdict;
     if (spec_.quantizes() && !path_.first_writes_codes) {
       steps.launch_or_compute(device_, quantizing(spec_.second, slots), moves(3 * rows, spec_.intermediate()), [&] {
@@ -125,7 +125,7 @@ class LayerTactic final : public Tactic {
       });
     }
     if (spec_.reorders())
-      kernels_.reordering.list_step(args ? args->reorder_h : reordered_input_shape(spec_.second.dense, slots), steps);
+      kernels_.reordering.list_step(args ? args->reorder_h : Reordering::job_shape(spec_.second.dense.k, slots), steps);
     if (const Verdict verdict = second_->list_steps(second_call(call, args), steps); !verdict) return verdict;
     if (path_.finalizes()) {
       steps.launch_or_compute(device_, finalize_launch(kernels_.finalize, call.m, spec_.hidden(), device_),

@@ -181,7 +181,7 @@ class LayerWiring {
   // Gives the product a row for each slot, with the columns in the order of that slot's expert.
   ReorderJob reorder(const GemmSpec& spec, const SortArgs& sort, int32_t slots_per_x_row, Size offset,
                      GroupedProduct& product) const {
-    ReorderJob job = reordered_input_shape(spec, rows_);
+    ReorderJob job = Reordering::job_shape(spec.k, rows_);
     Matrix& x = product.dense.x;
     job.out = at<uint16_t>(offset);
     job.x = static_cast<const uint16_t*>(std::exchange(x.data, job.out));
@@ -268,15 +268,6 @@ QuantizeOperands quantized_input_shape(const GemmSpec& product, int64_t rows) {
   shape.m = rows;
   shape.k = product.k;
   shape.output = product.activations;
-  return shape;
-}
-
-ReorderJob reordered_input_shape(const GemmSpec& product, int64_t rows) {
-  ReorderJob shape = {};
-  shape.out_stride = Reordering::stride_for(product.k);
-  shape.k = product.k;
-  shape.rows = rows;
-  shape.parts = 1;
   return shape;
 }
 

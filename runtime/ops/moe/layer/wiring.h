@@ -60,7 +60,4 @@ LayerArgs lay_out_layer(const MoeSpec& spec, const Call& call, const LayerWorksp
 // The sizes and formats of quantising `rows` inputs of this product.
 QuantizeOperands quantized_input_shape(const GemmSpec& product, int64_t rows);
 
-// The same for act-order's copy.
-ReorderJob reordered_input_shape(const GemmSpec& product, int64_t rows);
-
 }  // namespace gs
