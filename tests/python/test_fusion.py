@@ -59,7 +59,7 @@ def test_wrong_routing_is_named():
     experts, router, x = experts_on("cpu", 4), integers(4, HIDDEN), integers(2, HIDDEN)
     with pytest.raises(ValueError, match=r'"router_weights" is .* but must be .*\(4, 64\)'):
         gs.MoE(experts, top_k=2, router="softmax", router_weights=router[:3])
-    with pytest.raises(ValueError, match="router_product.*a layer with a router"):
+    with pytest.raises(ValueError, match=r"router_product.*a layer with a router"):
         gs.MoE(experts, top_k=2, router_weights=router)
     with pytest.raises(ValueError, match='"shared_experts" is 2, but "top_k" counts them'):
         gs.MoE(experts, top_k=2, router="softmax", shared_experts=2)

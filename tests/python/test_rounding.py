@@ -1,12 +1,18 @@
 """What a layer rounds its activations to, and that it never rounds its scales."""
 
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
 import pytest
 
 torch = pytest.importorskip("torch")
 
 import gemmsmith.torch as gs  # noqa: E402
-from gemmsmith.torch._problems import problem_of  # noqa: E402
-from gemmsmith.torch._rounding import is_faster, unrounded  # noqa: E402
+from gemmsmith import Gemm, Runner  # noqa: E402
+from gemmsmith.torch._problems import problem_of, text_of  # noqa: E402
+from gemmsmith.torch._rounding import block_writer, is_faster, quantizer_for, unrounded  # noqa: E402
 from small_checkpoints import GPTQ, checkpoint, experts_checkpoint, fp4_codes, on, words  # noqa: E402
 from small_models import integers  # noqa: E402
 
@@ -148,3 +154,29 @@ class Timed:
 )
 def test_measured_times_go_before_estimates(own, product, quantizer, wins):
     assert is_faster(Timed(*own), [Timed(*product), Timed(*quantizer)], 1) == wins
+
+
+@pytest.mark.parametrize(
+    ("weights", "activations"),
+    [("fp8_row", "fp8_row"), ("fp8_block", "fp8_block"), ("int8", "int8"), ("int4", "fp8_row")],
+)
+def test_tuning_a_model_covers_what_a_gpu_may_run_instead(weights, activations, tmp_path, monkeypatch):
+    """The program and the package each derive these problems, and only a GPU would show that they disagree."""
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 1, "num_hidden_layers": 1}
+    config, cache = tmp_path / "config.json", tmp_path / "tactics.json"
+    config.write_text(json.dumps({"model_type": "llama", "vocab_size": 64, **sizes}))
+    flags = ["--weights", weights, "--activations", activations, "--where", "name=gate_up", "--effort", "quick"]
+    command = [sys.executable, "-m", "gemmsmith", "tune", config, *flags, "--m", "64,256,257", "--device", "host"]
+    subprocess.run([*command, "-o", cache], check=True)
+
+    monkeypatch.setattr("gemmsmith.torch._rounding.has_fp8", lambda device: True)
+    runner, formats = Runner("host", cache=cache), {"weights": weights, "activations": activations, "output": "bf16"}
+    gate_up = text_of(Gemm(n=256, k=128, max_m=0, nonlinearity="swiglu", **formats))
+
+    def is_tuned(text, m):
+        return runner.prepare(replace(problem_of(text), max_m=m)).choice(m).source == "cache"
+
+    twin = unrounded(gate_up, torch.device("cuda"), 1)
+    for m in (64, 256, 257):
+        assert is_tuned(twin, m) == (unrounded(gate_up, torch.device("cuda"), m) is not None)
+    assert is_tuned(quantizer_for(gate_up), 257) and is_tuned(block_writer(gate_up) or gate_up, 257)

@@ -1,7 +1,7 @@
 """Moves the router of a transformers MoE block into our layer. Saved models name `blank_block`.
 
-The block keeps its own forward and its router module, so the parameters keep their names. That forward runs on a view of
-the block, in which the router does nothing and the experts route.
+The block keeps its own forward and its router module, so the parameters keep their names. That forward runs on a view
+of the block, in which the router does nothing and the experts route.
 """
 
 from contextlib import suppress
@@ -47,7 +47,8 @@ class RoutedBlock(nn.Module):
         if not self._is_as_tried(router, experts) or torch._C._is_any_autocast_enabled():
             return self.stock_class.forward(self, *args, **named)
         run = partial(_route_and_run, router, experts, self._routed_problems[experts.problem])
-        return self.stock_class.forward(BlockView(self, {router_name: _skip_routing, experts_name: run}), *args, **named)
+        view = BlockView(self, {router_name: _skip_routing, experts_name: run})
+        return self.stock_class.forward(view, *args, **named)
 
     def _is_as_tried(self, router: Any, experts: Any) -> bool:
         """A hook needs the call that it waits for, as transformers' own does for `output_router_logits`."""
@@ -59,7 +60,7 @@ class RoutedBlock(nn.Module):
         return is_set_alike and experts.problem in self._routed_problems
 
     def _derive_problems(self) -> None:
-        """For each problem that a conversion can give the experts: the one that takes logits, and the one that does not."""
+        """For each problem that a conversion can give the experts: one from logits, and one from hidden states."""
         experts, self._routed_problems = getattr(self, self._routing["children"][1]), {}
         if isinstance(experts, MoE):
             for dtype, text in experts._problem_in.items():
@@ -75,7 +76,7 @@ class RoutedBlock(nn.Module):
 
 
 @cache
-def _routed_class(stock_class: type) -> Any:
+def _routed_class(stock_class: type) -> type[RoutedBlock]:
     return type(stock_class.__name__, (RoutedBlock, stock_class), {"stock_class": stock_class})
 
 
@@ -92,10 +93,10 @@ def _take_router(block: Any, router_name: str, experts_name: str) -> None:
     problem = problem_of(experts.problem)
     if getattr(getattr(router, "weight", None), "shape", None) != (problem.experts, problem.hidden):
         return
-    if not _is_from_transformers(router) or not only_passes_routing_on(block, router_name, experts_name, problem.hidden):
+    if not _is_from_transformers(router) or problem.router != "none" or experts.first_expert != 0:
         return
     fields = router_fields(router, problem.top_k, experts.dtype)
-    if fields is None or problem.router != "none" or experts.first_expert != 0:
+    if fields is None or not only_passes_routing_on(block, router_name, experts_name, problem.hidden):
         return
     with suppress(NotImplementedError, ValueError):  # such as more groups of experts than our router has
         prepare(with_fields(experts.problem, **fields), torch.device("cpu"), 1)
@@ -106,7 +107,8 @@ def _take_router(block: Any, router_name: str, experts_name: str) -> None:
             "settings": {**settings, "training": False},
             "fields": fields,
         }
-        block.__class__ = _routed_class(type(block))
+        stock_class: type = type(block)
+        block.__class__ = _routed_class(stock_class)
         block._derive_problems()
 
 

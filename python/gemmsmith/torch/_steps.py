@@ -80,7 +80,8 @@ class Steps:
                 strides[f"{prefix}scale_stride"] = stride
                 self.add(op, arguments, {**reads, "out": x, f"{prefix}scales": scales}, **strides)
                 reads, strides = {"x": x, "x_scales": scales}, {"x_scale_stride": stride}
-        self.add(*links[-1], {**reads, **OUT}, **strides)
+        op, arguments = links[-1]
+        self.add(op, arguments, {**reads, **OUT}, **strides)
 
     def _between(self, k: int, format_: str) -> tuple[Place, Place | None, int]:
         """Room for activations and any scales, and the stride of those."""

@@ -302,7 +302,7 @@ def swap_layers(
     `quantize` rounds 16-bit weights to "nvfp4" or "fp8_row", except within modules whose names match a glob of
     `unquantized`. With "lossless" it packs BF16 into 12 bits, and by default the head too, unless that is tied. Without
     `fuse`, plain 16-bit layers keep their parameters' names, and norms and routers stay the model's own.
-    `fp8_activations` is Linear's. Adapters stay as they are. Returns the other layers that were left, each with the reason.
+    `fp8_activations` is Linear's. Adapters stay as they are. Returns the other layers that were left, with the reasons.
     """
     config = patterns.quantization_config_of(model)
     settings = {"config": config, "batch_invariant": batch_invariant, "fp8_activations": fp8_activations}

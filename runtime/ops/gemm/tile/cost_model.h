@@ -17,11 +17,11 @@ struct DenseLoad {
   bool lets_next_kernel_pile_up = false;  // it starts early, on the few SMs that this grid leaves free
 };
 
-// The mean of the overlapped and the isolated time.
 // Whether a long product keeps up only while the L2 delivers nearly all that it can. Inside vLLM on an H100, two such
 // tactics took 13% and 21% longer than the tuner had measured.
 bool strains_l2(const TileKernel& tile, const DenseGrid& grid, int64_t m, const DeviceDescription& device);
 
+// The mean of the overlapped and the isolated time.
 double estimate_dense_us(const TileKernel& tile, const DenseGrid& grid, const DenseLoad& load,
                          const DeviceDescription& device);
 
