@@ -174,6 +174,7 @@ def auto_rounder(layout, model):
         "iters": 0,
         "disable_opt_rtn": True,
         "device_map": "cpu",
+        "amp": False,  # or it rounds its results to BF16, on processors that have that
     }
     return auto_round.AutoRound(model, tokenizer, **options)
 
