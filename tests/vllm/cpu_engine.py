@@ -18,6 +18,7 @@ from vllm.platforms.cpu import CpuPlatform
 
 class KernelFreePlatform(CpuPlatform):
     supported_quantization = ()
+    worker = "vllm.v1.worker.cpu_worker.CPUWorker"
 
     @classmethod
     def import_kernels(cls):
@@ -25,7 +26,7 @@ class KernelFreePlatform(CpuPlatform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config):
-        vllm_config.parallel_config.worker_cls = "vllm.v1.worker.cpu_worker.CPUWorker"
+        vllm_config.parallel_config.worker_cls = cls.worker
 
     @classmethod
     def get_punica_wrapper(cls):
