@@ -24,8 +24,8 @@ def load(
 ) -> Any:
     """The transformers model in a checkpoint's folder, with its layers swapped. They are read one after another.
 
-    By default, `device` is the GPU if there is one, and `dtype` is the checkpoint's, or bfloat16 in place of float32.
-    The other options are those of `swap_layers`.
+    By default, `device` is the GPU if there is one, and `dtype` is that of the config. Where that is not of 16 bits,
+    it is float16 for a checkpoint with such tensors, and else bfloat16. The other options are those of `swap_layers`.
     """
     from gemmsmith.torch._load_model import swapped_model  # nothing else needs transformers
 
