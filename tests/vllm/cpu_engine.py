@@ -18,7 +18,6 @@ from vllm.platforms.cpu import CpuPlatform
 
 class KernelFreePlatform(CpuPlatform):
     supported_quantization = ()
-    worker = "vllm.v1.worker.cpu_worker.CPUWorker"
 
     @classmethod
     def import_kernels(cls):
@@ -26,7 +25,8 @@ class KernelFreePlatform(CpuPlatform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config):
-        vllm_config.parallel_config.worker_cls = cls.worker
+        if vllm_config.parallel_config.worker_cls == "auto":
+            vllm_config.parallel_config.worker_cls = "vllm.v1.worker.cpu_worker.CPUWorker"
 
     @classmethod
     def get_punica_wrapper(cls):
@@ -120,6 +120,12 @@ _stand_in_for_kernels()
 gc.freeze()  # vLLM collects garbage after each load
 
 
+def logits_of(model, config, tokens, forward=None):
+    with set_current_vllm_config(config), torch.no_grad(), set_forward_context(None, config):
+        hidden = (forward or model)(input_ids=torch.tensor(tokens), positions=torch.arange(len(tokens)))
+        return model.compute_logits(hidden)
+
+
 class Engine:
     """`options` are the plugin's, and `arguments` those of vllm.LLM."""
 
@@ -152,9 +158,7 @@ class Engine:
             yield
 
     def logits(self, tokens=TOKENS, forward=None):
-        with self.context(), set_forward_context(None, self.config):
-            hidden = (forward or self.model)(input_ids=torch.tensor(tokens), positions=torch.arange(len(tokens)))
-            return self.model.compute_logits(hidden)
+        return logits_of(self.model, self.config, tokens, forward)
 
     def reload(self, folder):
         """As the worker's `reload_weights` does."""

@@ -4,10 +4,9 @@ vLLM's worker for the CPU needs kernels that PyPI's build lacks. This one has no
 """
 
 import torch
-from cpu_engine import KernelFreePlatform
+from cpu_engine import logits_of
 from vllm.config import set_current_vllm_config
 from vllm.entrypoints.cli.main import main
-from vllm.forward_context import set_forward_context
 from vllm.model_executor import model_loader
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
@@ -39,11 +38,9 @@ class Worker(WorkerBase):
     def compile_or_warm_up_model(self):
         return CompilationTimes(0, 0)
 
+    @torch.inference_mode()
     def extend(self, tokens):
-        with torch.inference_mode(), set_current_vllm_config(self.vllm_config):
-            with set_forward_context(None, self.vllm_config):
-                hidden = self.model(input_ids=torch.tensor(tokens), positions=torch.arange(len(tokens)))
-            tokens.append(int(self.model.compute_logits(hidden[-1:]).argmax()))
+        tokens.append(int(logits_of(self.model, self.vllm_config, tokens)[-1].argmax()))
         return tokens[-1:]
 
     def execute_model(self, step):
@@ -52,8 +49,6 @@ class Worker(WorkerBase):
         sampled = [self.extend(self.sequences[name]) for name in names]
         return ModelRunnerOutput(req_ids=names, sampled_token_ids=sampled)
 
-
-KernelFreePlatform.worker = "cpu_server.Worker"
 
 if __name__ == "__main__":
     main()

@@ -29,7 +29,7 @@ def serving(folder, options, log):
     socket = log.with_name("socket")
     command = [
         *(sys.executable, Path(__file__).with_name("cpu_server.py"), "serve", folder, "--uds", socket),
-        *("--additional-config", json.dumps({"gemmsmith": options})),
+        *("--worker-cls", "cpu_server.Worker", "--additional-config", json.dumps({"gemmsmith": options})),
         *("--compilation-config", json.dumps({"mode": 0, "custom_ops": ["none"]})),
         *("--distributed-executor-backend", "mp", "--max-model-len", "32", "--max-num-batched-tokens", "32"),
         *("--max-num-seqs", "4", "--skip-tokenizer-init", "--enforce-eager", "--no-async-scheduling"),
