@@ -30,7 +30,7 @@ struct TmaLoad {
 struct Sm90TensorMaps {
   TmaMaps token_maps;
   TmaMaps weight_maps;
-  TensorMap out_map;  // (channel, token, batch), with a subtile as its box
+  TmaMaps out_maps;  // (channel, token, batch). The box is a subtile, or as much of one as an elastic tile ends with
 };
 
 // The maps come first, so that the scalars lie together in the constant cache.

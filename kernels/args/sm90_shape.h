@@ -61,7 +61,7 @@ struct Sm90Shape : TileShape {
     if (!throughput || subtiles() <= least) return throughput ? subtiles() : 0;
     const int room = 228 * 1024 / min_blocks - 1024 - scale_bias_bytes() - 256;
     const int buffer = row_groups() * store_buffer_bytes();
-    const int stage = token_stage_bytes() + scale_stage_bytes() +
+    const int stage = token_stage_bytes() + unused * chunks() * kChunkBytes + scale_stage_bytes() +
                       weight_stage_bytes(PackedFormat::of(weights, activations, 128, false).block_bytes());
     const int fitting = least + (room - least * buffer) % stage / buffer;
     return fitting < subtiles() ? fitting : subtiles();

@@ -37,6 +37,7 @@ enum class Multicast : int32_t { kNone, kTokens, kWeights };
 struct TileArgs {
   SharedLayout shared;
   int32_t stages;
+  int32_t tile_tokens;
   int32_t k_chunks;
   Divisor split_k;
   int32_t cluster_size;

@@ -10,6 +10,7 @@ constexpr int kWarpgroupThreads = 128;
 constexpr int kChunkBytes = 128;  // of one row along K: the span of the swizzle
 constexpr int kChunkSteps = 4;    // an instruction takes 32 bytes of K
 constexpr int kMaxStages = 32;
+constexpr int kElasticStep = 16;  // half of it is still whole groups of the swizzle, as multicast needs
 
 // Side A is the MMA's first operand, with tile_m rows in a tile; side B has tile_n. Four warps, a warpgroup, take
 // blocks of 64 rows of side A, 16 rows each, against all of side B.
@@ -29,9 +30,14 @@ struct TileShape {
   int loader_warps = 1;
   int scaled_k = 0;  // see scaled_k_of
   bool has_fp16_scales = false;
+  // An elastic tile can leave out some of side B's tokens, so that its tiles fill the last wave of any M. The planner
+  // sets how many for each launch.
+  int most_unused = 0;
+  int unused = 0;
 
+  GS_PORTABLE constexpr int used_n() const { return tile_n - unused; }
   GS_PORTABLE constexpr int rows() const { return weights_on_a ? tile_m : tile_n; }
-  GS_PORTABLE constexpr int tokens() const { return weights_on_a ? tile_n : tile_m; }
+  GS_PORTABLE constexpr int tokens() const { return weights_on_a ? used_n() : tile_m; }
   GS_PORTABLE constexpr int chunk_k() const { return kChunkBytes * 8 / bits_of(activations); }
   GS_PORTABLE constexpr int chunks() const { return tile_k / chunk_k(); }
   GS_PORTABLE constexpr int row_groups() const { return tile_m / (64 * m_blocks); }
@@ -80,7 +86,7 @@ struct TileShape {
   }
 
   GS_PORTABLE constexpr int scale_stage_bytes() const { return chunks() * chunk_scales() * 4; }
-  GS_PORTABLE constexpr int scale_bias_bytes() const { return (2 * rows() + tokens()) * 4; }
+  GS_PORTABLE constexpr int scale_bias_bytes() const { return (rows() + tile_m + tile_n) * 4; }
 };
 
 // Byte offsets into a CTA's shared memory. The main loop lays them out, and may leave a region empty.

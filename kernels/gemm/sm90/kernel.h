@@ -128,7 +128,7 @@ GS_DEVICE void run_tensor_core_gemm(const Args& args) {
     if (!Tile::kDecodes && warp == 1 && core.k_chunks > 0) {
       ptx::prefetch_tensor_map(core.weight_maps.whole);
     }
-    if (Tile::kThroughput && warp == 2 && core.has_out_map != 0) ptx::prefetch_tensor_map(core.out_map);
+    if (Tile::kThroughput && warp == 2 && core.has_out_map != 0) ptx::prefetch_tensor_map(core.out_maps.whole);
     init_barriers<Tokens>(core, warp);
   }
   __syncthreads();

@@ -48,18 +48,24 @@ GS_DEVICE void skip_stages(const Sm90Args& args, const Consumer& consumer, Pipel
   }
 }
 
-// Where many tiles end early, as an expert's last does, the tensor cores leave out most of the missing tokens.
+// Each width of an elastic tile has a loop of its own. Where many tiles end early, as an expert's last does, the tensor
+// cores leave out most of the missing tokens.
 template <class Tokens, bool kIsRagged, int kColumns = Tile::kN, class Args>
 GS_DEVICE void mainloop(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
                         Accumulators& acc) {
   constexpr int kNarrower = kColumns > 192 ? 192 : (kColumns == 128 && Tile::kN > 160 ? 64 : (kColumns - 1) / 32 * 32);
   const int tokens = item.token_end - item.token;
-  if constexpr (kIsRagged && Tile::kWeightsOnA && kNarrower > 0) {
+  if constexpr (Tile::kIsElastic && kColumns > Tile::kLeastN) {
+    if (args.core.tile_tokens < kColumns) {
+      return mainloop<Tokens, kIsRagged, kColumns - kElasticStep>(args, consumer, item, ring, acc);
+    }
+  } else if constexpr (kIsRagged && Tile::kWeightsOnA && kNarrower > 0) {
     if (tokens <= kNarrower) return mainloop<Tokens, kIsRagged, kNarrower>(args, consumer, item, ring, acc);
   } else if constexpr (kIsRagged && !Tile::kWeightsOnA) {
     if (tokens <= uniform(consumer.first_on_a(0))) return skip_stages(args.core, consumer, ring, item.stages());
   }
-  StageReader reader(args.core, consumer, ring, Tokens::kUsesCpAsync && Tokens::expected_bytes(args, item) == 0);
+  StageReader reader(args.core, consumer, ring, Tokens::kUsesCpAsync && Tokens::expected_bytes(args, item) == 0,
+                     Tile::kIsElastic ? kColumns : Tile::kN);
   mainloop_for_format<kColumns>(args.core, consumer, item, reader, acc);
 }
 

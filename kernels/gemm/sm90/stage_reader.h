@@ -16,21 +16,21 @@ GS_DEVICE auto& leading(Sum (&acc)[kCount]) {
 // This warpgroup's part of a stage.
 class StageOperands {
  public:
-  // Of slot 0.
-  GS_DEVICE StageOperands(const Sm90Args& args, const Consumer& consumer) {
+  // Of slot 0. Side B has `columns` in each chunk.
+  GS_DEVICE StageOperands(const Sm90Args& args, const Consumer& consumer, int columns) : columns_(columns) {
     const int on_a = Tile::kWeightsOnA ? args.shared.weights : args.shared.tokens;
     const int on_b = Tile::kWeightsOnA ? args.shared.tokens : args.shared.weights;
     const int chunk = consumer.slice * Tile::kSliceChunks;
     a_ = uniform(
         ptx::descriptor_start(shared_address(on_a + (chunk * Tile::kM + consumer.first_on_a(0)) * kChunkBytes)));
-    b_ = uniform(ptx::descriptor_start(shared_address(on_b + chunk * Tile::kN * kChunkBytes)));
+    b_ = uniform(ptx::descriptor_start(shared_address(on_b + chunk * columns * kChunkBytes)));
   }
 
   GS_DEVICE StageOperands of_slot(int slot) const {
     StageOperands moved = *this;
     moved.slot_ = slot;
     moved.a_ += slot * Tile::kChunks * Tile::kM * kRowUnits;
-    moved.b_ += slot * Tile::kChunks * Tile::kN * kRowUnits;
+    moved.b_ += slot * Tile::kChunks * columns_ * kRowUnits;
     return moved;
   }
 
@@ -39,12 +39,13 @@ class StageOperands {
     return ptx::smem_descriptor(a_ + (chunk * Tile::kM + 64 * block) * kRowUnits + 2 * step);
   }
   GS_DEVICE uint64_t b(int chunk, int step, int column = 0) const {
-    return ptx::smem_descriptor(b_ + (chunk * Tile::kN + column) * kRowUnits + 2 * step);
+    return ptx::smem_descriptor(b_ + (chunk * columns_ + column) * kRowUnits + 2 * step);
   }
 
  private:
   static constexpr int kRowUnits = kChunkBytes / 16;
 
+  int columns_;
   int slot_ = 0;
   uint32_t a_;
   uint32_t b_;
@@ -81,8 +82,9 @@ class StageRelease {
 class StageReader {
  public:
   // `fences` says that cp.async wrote the tokens, which the tensor cores do not see of themselves.
-  GS_DEVICE StageReader(const Sm90Args& args, const Consumer& consumer, PipelineState& ring, bool fences)
-      : args_(args), release_(args, consumer), first_(args, consumer), ring_(ring), fences_(fences) {
+  GS_DEVICE StageReader(const Sm90Args& args, const Consumer& consumer, PipelineState& ring, bool fences,
+                        int columns = Tile::kN)
+      : args_(args), release_(args, consumer), first_(args, consumer, columns), ring_(ring), fences_(fences) {
     ring_ = {uniform(ring_.slot), uniform(ring_.phase)};
   }
 

@@ -15,25 +15,25 @@ GS_DEVICE CopyKind own_copy_kind(const TmaLoad& load) {
 }
 
 // Of a stage, from both CTAs of a pair.
-template <int kRows, int kRowBytes = Tile::kChunks* kChunkBytes>
-GS_DEVICE int tma_bytes(const TmaLoad& load, int row) {
-  return min(max(load.row_end - row, 0), kRows) * kRowBytes;
+template <int kRowBytes = Tile::kChunks* kChunkBytes>
+GS_DEVICE int tma_bytes(const TmaLoad& load, int row, int rows) {
+  return min(max(load.row_end - row, 0), rows) * kRowBytes;
 }
 
 // This CTA's boxes of one operand of one item. A stage is [line][row][kLineBytes]. The whole warp makes it, so that
 // a step has little left to work out.
-template <int kRows, int kLines = Tile::kChunks, int kLineBytes = kChunkBytes>
+template <int kLines = Tile::kChunks, int kLineBytes = kChunkBytes>
 class TmaLoader {
  public:
   TmaLoader() = default;
 
-  GS_DEVICE TmaLoader(const TmaMaps& maps, const TmaLoad& load, int row, int batch)
-      : read_once_(load.read_once != 0), batch_(batch) {
+  GS_DEVICE TmaLoader(const TmaMaps& maps, const TmaLoad& load, int row, int rows, int batch)
+      : read_once_(load.read_once != 0), rows_(rows), batch_(batch) {
     const bool multicast = Tile::kThroughput && load.multicast != 0;
-    const int skipped = multicast ? ptx::rank_in_cluster() * (kRows / 2) : 0;
+    const int skipped = multicast ? ptx::rank_in_cluster() * (rows / 2) : 0;
     const int left = load.row_end - row - skipped;
     const bool gated = load.mode == TmaMode::kGatedRows;
-    map_ = left < (multicast ? kRows / 2 : kRows) ? &maps.edge : &maps.whole;
+    map_ = left < (multicast ? rows / 2 : rows) ? &maps.edge : &maps.whole;
     kind_ = left <= 0 ? CopyKind::kNone : (multicast ? CopyKind::kMulticast : own_copy_kind(load));
     is_whole_stage_ = kLines > 1 && load.mode == TmaMode::kWholeStage;
     offset_ = skipped * kLineBytes;
@@ -61,7 +61,7 @@ class TmaLoader {
   GS_DEVICE void load_box(int stage, int step, int box, uint32_t full, CopyKind kind) const {
     constexpr int kLineK = Tile::kChunks * Tile::kChunkK / kLines;
     const int line = step * kLines + box;
-    const uint32_t to = shared_address(stage + offset_ + box * kRows * kLineBytes);
+    const uint32_t to = shared_address(stage + offset_ + box * rows_ * kLineBytes);
     const ptx::TmaCoord corner = {is_whole_stage_ ? 0 : line * kLineK, row_, is_whole_stage_ ? line : 0, group_,
                                   batch_};
     if (Tile::kThroughput && kind == CopyKind::kMulticast) {
@@ -78,6 +78,7 @@ class TmaLoader {
   int offset_;
   int row_;
   int group_;
+  int rows_;
   int batch_;
 };
 
@@ -110,12 +111,12 @@ GS_DEVICE void load_packed(const Sm90Args& args, const WorkItem& item, int step,
 class WeightLoader {
  public:
   GS_DEVICE WeightLoader(const Sm90Args& args, const WorkItem& item)
-      : tma_(args.weight_maps, args.weight_load, item.row, item.weight_batch) {}
+      : tma_(args.weight_maps, args.weight_load, item.row, Tile::kRows, item.weight_batch) {}
 
   GS_DEVICE static int bytes(const Sm90Args& args, const WorkItem& item) {
     return Tile::kDecodes
                ? Tile::weight_stage_bytes(args)
-               : tma_bytes<Tile::kRows, Tile::kWeightLines * Tile::kWeightLineBytes>(args.weight_load, item.row);
+               : tma_bytes<Tile::kWeightLines * Tile::kWeightLineBytes>(args.weight_load, item.row, Tile::kRows);
   }
 
   GS_DEVICE CopyKind kind(const Sm90Args& args) const {
@@ -132,11 +133,11 @@ class WeightLoader {
   }
 
  private:
-  TmaLoader<Tile::kRows, Tile::kWeightLines, Tile::kWeightLineBytes> tma_;
+  TmaLoader<Tile::kWeightLines, Tile::kWeightLineBytes> tma_;
 };
 
-GS_DEVICE TmaLoader<Tile::kTokens> token_tma(const Sm90Args& args, const WorkItem& item) {
-  return {args.token_maps, args.token_load, item.token, item.token_batch};
+GS_DEVICE TmaLoader<> token_tma(const Sm90Args& args, const WorkItem& item) {
+  return {args.token_maps, args.token_load, item.token, Tile::tokens(args), item.token_batch};
 }
 
 // The token loader for rows that lie one after another. Another must offer the same members.
@@ -146,7 +147,7 @@ struct ContiguousTokens : DenseRows {
   // Of each stage, the bytes that TMA brings.
   template <class Args>
   GS_DEVICE static int expected_bytes(const Args& args, const WorkItem& item) {
-    return tma_bytes<Tile::kTokens>(args.core.token_load, item.token);
+    return tma_bytes(args.core.token_load, item.token, Tile::tokens(args.core));
   }
 
   // Every loader thread calls these two, after pdl_wait.
@@ -161,7 +162,7 @@ struct ContiguousTokens : DenseRows {
   }
 
  private:
-  TmaLoader<Tile::kTokens> tma_;
+  TmaLoader<> tma_;
 };
 
 }  // namespace gs

@@ -104,7 +104,8 @@ class TmaStore {
 
   // By the leader.
   GS_DEVICE void issue(int buffer, const WorkItem& item, const SubtileCoord& coord) const {
-    ptx::tma_store(args_.out_map, buffers_ + buffer * Sm90::kStoreBufferBytes,
+    const bool is_cut = Tile::kIsElastic && coord.token + Subtile::kTokens > args_.tile_tokens;
+    ptx::tma_store(is_cut ? args_.out_maps.edge : args_.out_maps.whole, buffers_ + buffer * Sm90::kStoreBufferBytes,
                    channel_of(args_.rows.gated, item.row + coord.row), item.token + coord.token, item.token_batch);
   }
 

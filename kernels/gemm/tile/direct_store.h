@@ -94,7 +94,8 @@ struct OutputTile {
 
   // Whether a subtile has this many tokens to store. Unless tiles are ragged, the stores clip it instead.
   GS_DEVICE bool has_tokens(const SubtileCoord& coord, int count) const {
-    return !kIsRagged || item.token + coord.token + count <= item.token_end;
+    if constexpr (kIsRagged) return item.token + coord.token + count <= item.token_end;
+    return !Tile::kIsElastic || item.token + coord.token < item.token_end;
   }
 };
 

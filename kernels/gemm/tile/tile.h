@@ -14,6 +14,9 @@
 #ifndef GS_LOADER_WARPS
 #define GS_LOADER_WARPS 1
 #endif
+#ifndef GS_MIN_TILE_N
+#define GS_MIN_TILE_N 0
+#endif
 
 namespace gs {
 
@@ -39,7 +42,8 @@ constexpr TileShape configured_shape() {
           GS_USE_TMA_STORE,
           GS_LOADER_WARPS,
           kScaledK,
-          GS_FP16_SCALES};
+          GS_FP16_SCALES,
+          GS_MIN_TILE_N == 0 ? 0 : GS_TILE_N - GS_MIN_TILE_N};
 }
 
 struct Tile {
@@ -53,6 +57,8 @@ struct Tile {
   static constexpr bool kHasFp16Scales = configured_shape().has_fp16_scales;
   static constexpr int kM = configured_shape().tile_m;
   static constexpr int kN = configured_shape().tile_n;
+  static constexpr int kLeastN = kN - configured_shape().most_unused;
+  static constexpr bool kIsElastic = kLeastN < kN;
   static constexpr bool kWeightsOnA = configured_shape().weights_on_a;
   static constexpr bool kThroughput = configured_shape().throughput;
   static constexpr int kRows = configured_shape().rows();
@@ -79,6 +85,8 @@ struct Tile {
   static constexpr int kChunkScales = configured_shape().chunk_scales();
   static const int kThreads;  // of a CTA, which the main loop defines
 
+  GS_DEVICE static int tokens(const TileArgs& args) { return kIsElastic ? args.tile_tokens : kTokens; }
+
   // Only INT4's blocks vary in size.
   GS_DEVICE static int packed_block_bytes(const TileArgs& args) {
     constexpr int kFixed = PackedFormat{kWeights, kType, 1, 0}.block_bytes();
@@ -101,7 +109,9 @@ GS_DEVICE Value* shared_at(int offset) {
 }
 
 // The offsets of a slot's stages.
-GS_DEVICE int token_stage(const TileArgs& args, int slot) { return args.shared.tokens + slot * Tile::kTokenStageBytes; }
+GS_DEVICE int token_stage(const TileArgs& args, int slot) {
+  return args.shared.tokens + slot * (Tile::tokens(args) * Tile::kChunks * kChunkBytes);
+}
 GS_DEVICE int weight_stage(const TileArgs& args, int slot) {
   return args.shared.weights + slot * Tile::weight_stage_bytes(args);
 }

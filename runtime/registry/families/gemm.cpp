@@ -1,4 +1,5 @@
 // The dense tensor-core GEMM, and the kernel that readies Stream-K's counters for it.
+#include "kernels/args/sm90_shape.h"
 #include "runtime/registry/families/sm90.h"
 
 namespace gs {
@@ -21,11 +22,24 @@ std::optional<KnobFault> dense_schedule_fault(const TileShape& shape, const Fiel
   return std::nullopt;
 }
 
+std::optional<KnobFault> elastic_fault(const TileShape& shape) {
+  if (shape.most_unused == 0) return std::nullopt;
+  if (shape.most_unused < 0) return tile_fault("minTileN", "must not pass tileN {}", shape.tile_n);
+  if (!shape.throughput || !shape.weights_on_a)
+    return tile_fault("minTileN", "needs useTmaStore and transposeMmaOutput");
+  if (shape.has_block_scales() || Sm90Shape{shape}.parts_of_n() > 1) {
+    return tile_fault("minTileN", "is not for block scales, nor for a tile so wide that it is summed in halves");
+  }
+  return std::nullopt;
+}
+
 std::vector<Knob> dense_gemm_knobs() {
   constexpr KnobStage kLaunch = KnobStage::kLaunch;
   std::vector<Knob> knobs = tensor_core_knobs();
   // clang-format off
   knobs.insert(knobs.end(), {
+      {.key = "minTileN", .label = "min", .default_value = 0, .min = 0, .max = 256, .step = kElasticStep,
+       .meaning = "makes the tile elastic: each launch takes the width from this to tileN that fills its waves best"},
       dense_scheduler_knob(),
       {.key = "clusterDimX", .label = "cx", .stage = kLaunch, .default_value = 1, .min = 1, .max = 2,
        .meaning = "blocks along tileM's side that load the other operand together"},
@@ -47,13 +61,14 @@ KernelFamily gemm_family() {
           .source = "gemm/tensor_core.cu",
           .architectures = {"sm_90a"},
           .knobs = dense_gemm_knobs(),
-          .argument_version = 2,
+          .argument_version = 3,
           .supports_pdl = true,
           .validate =
               [](const Fields& knobs, const Architecture& architecture) {
                 const TileShape shape = tile_shape_from(knobs);
-                const auto fault = sm90_fault(shape, knobs, architecture);
-                return fault ? fault : dense_schedule_fault(shape, knobs);
+                if (auto fault = sm90_fault(shape, knobs, architecture)) return fault;
+                if (auto fault = elastic_fault(shape)) return fault;
+                return dense_schedule_fault(shape, knobs);
               },
           .footprint =
               [](const Fields& knobs, const Architecture& architecture) {

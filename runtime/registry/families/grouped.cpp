@@ -64,7 +64,7 @@ KernelFamily grouped_family() {
           .source = "moe/grouped.cu",
           .architectures = {"sm_90a"},
           .knobs = grouped_knobs(),
-          .argument_version = 2,
+          .argument_version = 3,
           .supports_pdl = true,
           .validate = grouped_fault,
           .footprint = [](const Fields& knobs, const Architecture& architecture) {

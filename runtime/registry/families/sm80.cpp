@@ -78,6 +78,7 @@ KernelFamily sm80_family(std::string_view name, std::string_view source, const K
           .source = source,
           .architectures = {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"},
           .knobs = sm80_knobs(scheduler),
+          .argument_version = 2,
           .supports_pdl = true,
           .validate = sm80_fault,
           .footprint = [](const Fields& knobs, const Architecture& architecture) {

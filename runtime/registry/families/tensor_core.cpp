@@ -121,6 +121,7 @@ std::vector<Knob> tensor_core_knobs() {
 
 TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
   const ProductTraits& product = product_from(knobs);
+  const int least_n = knobs.has("minTileN") ? small_knob(knobs, "minTileN") : 0;
   return {.weights = product.weights,
           .activations = product.activations,
           .main_loop = main_loop_of(product, knobs.flag("lossless") ? Layout::kPacked : Layout::kPlain),
@@ -134,7 +135,8 @@ TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
           .throughput = knobs.flag("useTmaStore"),
           .loader_warps = loader_warps,
           .scaled_k = scaled_k_of(product, knobs.flag("shortGroups")),
-          .has_fp16_scales = knobs.flag("fp16Scales")};
+          .has_fp16_scales = knobs.flag("fp16Scales"),
+          .most_unused = least_n == 0 ? 0 : small_knob(knobs, "tileN") - least_n};
 }
 
 RingKnobs RingKnobs::from(const Fields& knobs) {

@@ -10,7 +10,7 @@ namespace {
 
 // The cycles here are a least-squares fit of this main loop, so they include its waits.
 double wgmma_cycles(const TileShape& shape, double warpgroups, const KernelCosts& costs) {
-  const double columns = shape.tile_n;
+  const double columns = shape.used_n();
   if (shape.weights_pass_registers()) {
     const double decoding = (34.4 + 7.4 / warpgroups) * shape.chunk_k() / kPackedK;
     const double scaling = shape.scaled_k > 0 ? columns / 16 * shape.chunk_k() / shape.scaled_k : 0;

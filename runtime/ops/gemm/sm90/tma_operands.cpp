@@ -128,7 +128,7 @@ TmaLoad map_operand(const TileKernel& tile, const TmaRequest& request, TmaMaps& 
 
 // False if the output must be stored from registers instead.
 bool map_output(const TileKernel& tile, const GemmOperands& operands, int64_t batches, int64_t out_channels,
-                TensorMap& map) {
+                TmaMaps& maps) {
   const Epilogue& epilogue = operands.epilogue;
   const RowOrder& rows = tile.packed.rows;
   if (!tile.shape.throughput || !is_16_bit(epilogue.out_format) || out_channels % 8 != 0) return false;
@@ -137,14 +137,16 @@ bool map_output(const TileKernel& tile, const GemmOperands& operands, int64_t ba
   if (!out.is_aligned() || !out.strides_fit()) return false;
   const int columns = tile.shape.subtile_columns();
   const int channels = (tile.shape.weights_on_a ? 64 : columns) / (rows.gated ? 2 : 1);
-  encode_tensor_map({.base = out.data,
+  TensorView view = {.base = out.data,
                      .element_bytes = 2,
                      .rank = 3,
                      .extents = {out_channels, operands.m, batches},
                      .stride_bytes = {0, out.row_stride, out.batch_stride},
                      .box = {channels, tile.shape.weights_on_a ? columns : 64, 1},
-                     .swizzle_bytes = channels > 8 ? 2 * channels : 0},
-                    map);
+                     .swizzle_bytes = channels > 8 ? 2 * channels : 0};
+  encode_tensor_map(view, maps.whole);
+  view.box[1] = tile.shape.used_n() % columns;
+  if (view.box[1] > 0) encode_tensor_map(view, maps.edge);
   return true;
 }
 
@@ -196,7 +198,7 @@ void fill_sm90_args(const TileKernel& tile, const GemmOperands& operands, const 
                                    args.weight_maps);
   }
   args.weight_load.read_once = call.reads_weights_once;
-  args.has_out_map = map_output(tile, operands, call.token_batches, args.out_channels, args.out_map);
+  args.has_out_map = map_output(tile, operands, call.token_batches, args.out_channels, args.out_maps);
 }
 
 }  // namespace gs

@@ -25,31 +25,35 @@ template <class Generation>
 class TensorCoreTactic final : public Tactic {
  public:
   // `kernels` is the product's, then for Stream-K the one that clears its counters.
-  TensorCoreTactic(std::vector<const Kernel*> kernels, const TileShape& shape, const KernelVariant& variant,
+  TensorCoreTactic(std::vector<const Kernel*> kernels, TileShape shape, const KernelVariant& variant,
                    const GemmSpec& spec, const DeviceDescription& device)
       : Tactic({.name = variant.name, .kernels = std::move(kernels)}),
         spec_(spec),
         device_(device),
-        tile_(Generation::kMakeKernel(*this->kernels().front(), shape, variant.launch_knobs, spec, device)),
         scheduler_(scheduler_named(variant.launch_knobs.text("tileScheduler"))),
         order_(variant.launch_knobs.flag_or("rowsFirst", false) ? TileOrder::kRowsFirst : TileOrder::kTokensFirst),
         triggers_after_wait_(variant.launch_knobs.flag_or("triggerAfterWait", false)) {
-    if (tile_.has_clusters) tile_.multicast = multicast_from(shape, variant.launch_knobs);
+    for (; shape.unused <= shape.most_unused; shape.unused += kElasticStep) {
+      TileKernel tile = Generation::kMakeKernel(*this->kernels().front(), shape, variant.launch_knobs, spec, device);
+      if (tile.has_clusters) tile.multicast = multicast_from(shape, variant.launch_knobs);
+      widths_.push_back(tile);
+    }
   }
 
   Verdict list_steps(const Call& call, Steps& steps) const override {
+    const TileKernel& tile = tile_for(call.m);
     const TileWork work = {.tokens = static_cast<double>(call.m),
                            .most_narrow_tiles = kMostNarrowTokenTiles,
-                           .k_parts = tile_.split_k,
+                           .k_parts = tile.split_k,
                            .is_stream_k = scheduler_ == TileScheduler::kStreamK};
-    if (const Verdict verdict = check_tile_work(tile_, spec_, work); !verdict) return verdict;
+    if (const Verdict verdict = check_tile_work(tile, spec_, work); !verdict) return verdict;
     const auto* operands = call.operands_as<GemmOperands>();
-    if (const Verdict verdict = Generation::kCheckOperands(tile_, spec_, call.m, operands); !verdict) return verdict;
-    if (const Verdict verdict = check_fp8_block_output(operands); !verdict) return verdict;
-    const DenseGrid grid = grid_for(call.m, steps);
+    if (const Verdict verdict = Generation::kCheckOperands(tile, spec_, call.m, operands); !verdict) return verdict;
+    if (const Verdict verdict = check_fp8_block_output(tile, operands); !verdict) return verdict;
+    const DenseGrid grid = grid_for(tile, call.m, steps);
     const int64_t most_tiles = kMostTiles / (scheduler_ == TileScheduler::kStatic ? 2 : 1);
     if (const Verdict verdict = check_tile_count(grid.tiles, most_tiles); !verdict) return verdict;
-    const Size split_k_bytes = tile_.split_k_bytes(grid.tiles);
+    const Size split_k_bytes = tile.split_k_bytes(grid.tiles);
     if (const Verdict verdict = check_split_k_bytes(split_k_bytes, kMostSplitKBytes); !verdict) return verdict;
     // A tactic has Stream-K or split-K, never both.
     std::byte* workspace = workspace_at<std::byte>(call.workspace, steps.reserve(split_k_bytes + grid.workspace_bytes));
@@ -59,23 +63,27 @@ class TensorCoreTactic final : public Tactic {
       });
     }
     steps.launch(
-        tile_.launch(launched_clusters(grid)), [&] { return time_us(grid, call.m); },
-        [&] { return arguments(*operands, grid, call.m, workspace); });
+        tile.launch(launched_clusters(tile, grid)), [&] { return time_us(tile, grid, call.m); },
+        [&] { return arguments(tile, *operands, grid, call.m, workspace); });
     return Verdict::accept();
   }
 
   double handicap(int64_t m) const override {
     constexpr double kShare = 0.05;
-    return strains_l2(tile_, DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count), m, device_) ? kShare
-                                                                                                             : 0;
+    const TileKernel& tile = tile_for(m);
+    return strains_l2(tile, DenseGrid::of(tile, scheduler_, m, spec_.batch, device_.sm_count), m, device_) ? kShare : 0;
   }
 
  private:
   using Args = DenseKernelArgs<typename Generation::Args>;
 
-  Verdict check_fp8_block_output(const GemmOperands* operands) const {
+  const TileKernel& tile_for(int64_t m) const {
+    return best_width(widths_, scheduler_, m, spec_.batch, device_.sm_count);
+  }
+
+  Verdict check_fp8_block_output(const TileKernel& tile, const GemmOperands* operands) const {
     if (spec_.output != Format::kFp8Block) return Verdict::accept();
-    if (tile_.split_k > 1) return Verdict::refuse("with split-K no warp holds a whole block of FP8");
+    if (tile.split_k > 1) return Verdict::refuse("with split-K no warp holds a whole block of FP8");
     if (operands == nullptr) return Verdict::accept();
     const auto offset = static_cast<int64_t>(reinterpret_cast<uintptr_t>(operands->epilogue.out) % 8);
     if ((offset | operands->epilogue.out_stride) % 8 == 0) return Verdict::accept();
@@ -84,21 +92,22 @@ class TensorCoreTactic final : public Tactic {
   }
 
   // Short of workspace, Stream-K becomes a cluster per tile.
-  DenseGrid grid_for(int64_t m, Steps& steps) const {
-    DenseGrid grid = DenseGrid::of(tile_, scheduler_, m, spec_.batch, device_.sm_count);
+  DenseGrid grid_for(const TileKernel& tile, int64_t m, Steps& steps) const {
+    DenseGrid grid = DenseGrid::of(tile, scheduler_, m, spec_.batch, device_.sm_count);
     if (grid.workspace_bytes == 0 || steps.has_room_for(grid.workspace_bytes, device_.limits, grid.stream_tiles > 0))
       return grid;
-    return DenseGrid::of(tile_, TileScheduler::kStatic, m, spec_.batch, device_.sm_count);
+    return DenseGrid::of(tile, TileScheduler::kStatic, m, spec_.batch, device_.sm_count);
   }
 
-  double time_us(const DenseGrid& grid, int64_t m) const {
-    const bool piles_up = has_room_for_next_kernel(grid) && launched_clusters(grid) == grid.clusters;
-    return estimate_dense_us(tile_, grid, {m, spec_.batch, piles_up}, device_);
+  double time_us(const TileKernel& tile, const DenseGrid& grid, int64_t m) const {
+    const bool piles_up = has_room_for_next_kernel(tile, grid) && launched_clusters(tile, grid) == grid.clusters;
+    return estimate_dense_us(tile, grid, {m, spec_.batch, piles_up}, device_);
   }
 
-  Args arguments(const GemmOperands& operands, const DenseGrid& grid, int64_t m, std::byte* workspace) const {
+  Args arguments(const TileKernel& tile, const GemmOperands& operands, const DenseGrid& grid, int64_t m,
+                 std::byte* workspace) const {
     Args args = {};
-    Generation::kFillArgs(tile_, operands,
+    Generation::kFillArgs(tile, operands,
                           {.token_batches = spec_.batch,
                            .tokens_fill_tiles = true,
                            .reads_weights_once = grid.token_tiles == 1,
@@ -107,27 +116,27 @@ class TensorCoreTactic final : public Tactic {
                            .tiles = grid.tiles.value(),
                            .split_k_workspace = workspace},
                           args.core);
-    args.schedule = grid.schedule(tile_, order_, m, workspace);
+    args.schedule = grid.schedule(tile, order_, m, workspace);
     return args;
   }
 
-  bool has_room_for_next_kernel(const DenseGrid& grid) const {
-    return tile_.has_clusters && scheduler_ == TileScheduler::kStatic && !triggers_after_wait_ &&
-           tile_.resident_blocks > 1 && grid.clusters * tile_.cluster_size() < int64_t{2} * device_.sm_count;
+  bool has_room_for_next_kernel(const TileKernel& tile, const DenseGrid& grid) const {
+    return tile.has_clusters && scheduler_ == TileScheduler::kStatic && !triggers_after_wait_ &&
+           tile.resident_blocks > 1 && grid.clusters * tile.cluster_size() < int64_t{2} * device_.sm_count;
   }
 
   // A grid a little short of one or two blocks per SM gets idle blocks for the rest. Otherwise the next kernel starts
   // on the free SMs, and its blocks pile up there. Large clusters cannot reach every SM.
-  Size launched_clusters(const DenseGrid& grid) const {
-    if (!has_room_for_next_kernel(grid) || tile_.cluster_size() > 2) return grid.clusters;
-    const int64_t blocks = grid.clusters.value() * tile_.cluster_size();
+  Size launched_clusters(const TileKernel& tile, const DenseGrid& grid) const {
+    if (!has_room_for_next_kernel(tile, grid) || tile.cluster_size() > 2) return grid.clusters;
+    const int64_t blocks = grid.clusters.value() * tile.cluster_size();
     const int64_t filled = ceil_div(blocks, device_.sm_count) * device_.sm_count;
-    return filled - blocks <= device_.sm_count / 8 ? filled / tile_.cluster_size() : grid.clusters;
+    return filled - blocks <= device_.sm_count / 8 ? filled / tile.cluster_size() : grid.clusters;
   }
 
   GemmSpec spec_;
   const DeviceDescription& device_;
-  TileKernel tile_;
+  std::vector<TileKernel> widths_;  // one, unless the tile is elastic
   TileScheduler scheduler_;
   TileOrder order_;
   bool triggers_after_wait_;

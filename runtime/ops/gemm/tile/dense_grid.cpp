@@ -1,6 +1,7 @@
 #include "runtime/ops/gemm/tile/dense_grid.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gs {
 namespace {
@@ -64,6 +65,19 @@ DenseSchedule DenseGrid::schedule(const TileKernel& tile, TileOrder order, int64
                          reinterpret_cast<float*>(workspace + partials_offset), reinterpret_cast<uint32_t*>(workspace)};
   }
   return schedule;
+}
+
+// This runs at every call, so it only counts waves, and leaves the cost model alone.
+const TileKernel& best_width(std::span<const TileKernel> widths, TileScheduler scheduler, int64_t m, int64_t batch,
+                             int sm_count) {
+  constexpr int kTokensForWeights = 48;  // what loading its weights adds to a tile of any width
+  return *std::ranges::min_element(widths, {}, [&](const TileKernel& tile) {
+    const auto tiles =
+        static_cast<double>(DenseGrid::of(tile, TileScheduler::kStatic, m, batch, sm_count).tiles.value());
+    const double waves = tiles / std::max(1, sm_count / tile.cluster_size());
+    return (scheduler == TileScheduler::kStreamK ? waves : std::ceil(waves)) *
+           (tile.shape.tokens() + kTokensForWeights);
+  });
 }
 
 }  // namespace gs

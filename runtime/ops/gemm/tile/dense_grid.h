@@ -1,6 +1,8 @@
 // How a dense product's tiles are dealt out to clusters.
 #pragma once
 
+#include <span>
+
 #include "runtime/ops/gemm/tile/tile_kernel.h"
 
 namespace gs {
@@ -29,5 +31,9 @@ struct DenseGrid {
   // Once the tiles are known to fit 31 bits.
   DenseSchedule schedule(const TileKernel& tile, TileOrder order, int64_t m, std::byte* workspace) const;
 };
+
+// Of an elastic tile's widths, the one that ends soonest.
+const TileKernel& best_width(std::span<const TileKernel> widths, TileScheduler scheduler, int64_t m, int64_t batch,
+                             int sm_count);
 
 }  // namespace gs

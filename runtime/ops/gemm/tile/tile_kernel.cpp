@@ -137,6 +137,7 @@ Verdict check_gated_block_scales(const TileKernel& tile) {
 void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const TileCall& call, TileArgs& args) {
   args.shared = tile.ring.layout;
   args.stages = tile.ring.stages;
+  args.tile_tokens = tile.shape.tokens();
   args.k_chunks = static_cast<int32_t>(ceil_div(operands.k, tile.shape.chunk_k()));
   args.split_k = Divisor::of(tile.split_k);
   args.cluster_size = tile.cluster_size();
