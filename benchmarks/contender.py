@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,6 +16,9 @@ REPLAY_US = 10_000
 MOST_LAUNCHES = 32
 ROUTINGS = 8
 ARITHMETIC_BOUND_TOKENS = 1024
+ROUNDS = 5
+# A round of `bench` replays ours and cuBLASLt's in turn. A peer must hold the card at its power limit as long.
+REPLAYS_IN_ROUND = {"gemm": 3, "moe": 2}
 
 Problem = dict[str, Any]
 
@@ -29,7 +31,7 @@ class Contender:
     copies: int
 
 
-def time_us(contender: Contender, expected_us: float, rest_seconds: float) -> float:
+def time_us(contender: Contender, expected_us: float, rest_seconds: float, op: str) -> float:
     """The median of five replays of a graph of back-to-back launches, in whole rotations."""
     wanted = min(MOST_LAUNCHES, math.ceil(REPLAY_US / expected_us))
     launches = math.ceil(wanted / contender.copies) * contender.copies
@@ -40,12 +42,16 @@ def time_us(contender: Contender, expected_us: float, rest_seconds: float) -> fl
     graph.capture_end()
     torch.cuda.synchronize()
     time.sleep(rest_seconds)
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
-    for mark in marks:
+    marks = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(ROUNDS)]
+    graph.replay()
+    for start, end in marks:
+        start.record()
         graph.replay()
-        mark.record()
-    marks[-1].synchronize()
-    return float(statistics.median(a.elapsed_time(b) for a, b in pairwise(marks))) * 1000 / launches
+        end.record()
+        for _ in range(REPLAYS_IN_ROUND[op] - 1):
+            graph.replay()
+    torch.cuda.synchronize()
+    return float(statistics.median(start.elapsed_time(end) for start, end in marks)) * 1000 / launches
 
 
 def copies_for(weight_bytes: int, m: int) -> int:

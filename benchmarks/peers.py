@@ -125,9 +125,8 @@ class Peers:
         for column, make in makers.items():
             follows_heavy, self.last_was_heavy = self.last_was_heavy, m >= HEAVY_TOKENS and expected_us >= HEAVY_US
             try:
-                times[column] = time_us(
-                    make(), expected_us, REST_SECONDS if follows_heavy or self.last_was_heavy else 0
-                )
+                rest_seconds = REST_SECONDS if follows_heavy or self.last_was_heavy else 0
+                times[column] = time_us(make(), expected_us, rest_seconds, problem["op"])
             except (RuntimeError, AssertionError) as error:
                 print(f"no {column} for {problem['name']} {problem['weights']} M={m}: {error!r}", file=sys.stderr)
         return times

@@ -147,8 +147,11 @@ def _compile(problem: Problem) -> None:
 
 
 def compile_ahead(problems: list[Problem]) -> None:
-    """DeepGEMM and Triton compile each case at first use, into caches on disk. Failures show when a case is timed."""
-    slow = [each for each in problems if peers_for(each).keys() & {"deepgemm_us", "triton_us"}]
+    """DeepGEMM, Triton and Marlin's MoE kernels compile at first use, into caches on disk.
+
+    Failures show when a case is timed.
+    """
+    slow = [each for each in problems if each["op"] == "moe" or each["weights"] == "fp8_block"]
     with ProcessPoolExecutor(8, multiprocessing.get_context("spawn")) as pool:
         for problem in slow:
             pool.submit(_compile, problem)

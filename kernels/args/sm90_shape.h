@@ -55,14 +55,16 @@ struct Sm90Shape : TileShape {
   GS_PORTABLE constexpr int store_buffer_bytes() const { return 64 * subtile_columns() * 2; }  // a subtile in 16 bits
 
   // For TMA stores, per warpgroup: enough for 96 columns, and as many more as cost no stage, since the subtiles that
-  // fit leave without a wait.
+  // fit leave without a wait. The largest tiles make do with 64 columns where that gives them a fourth stage.
   GS_PORTABLE constexpr int store_buffers() const {
-    const int least = 96 / subtile_columns();
-    if (!throughput || subtiles() <= least) return throughput ? subtiles() : 0;
+    if (!throughput) return 0;
+    if (stores_at_once || subtiles() * subtile_columns() <= 96) return subtiles();
     const int room = 228 * 1024 / min_blocks - 1024 - scale_bias_bytes() - 256;
     const int buffer = row_groups() * store_buffer_bytes();
     const int stage = token_stage_bytes() + unused * chunks() * kChunkBytes + scale_stage_bytes() +
                       weight_stage_bytes(PackedFormat::of(weights, activations, 128, false).block_bytes());
+    const int columns_beside_four = (room - 4 * stage) / buffer * subtile_columns();
+    const int least = (columns_beside_four >= 64 && columns_beside_four < 96 ? 64 : 96) / subtile_columns();
     const int fitting = least + (room - least * buffer) % stage / buffer;
     return fitting < subtiles() ? fitting : subtiles();
   }

@@ -43,6 +43,7 @@ struct TileArgs {
   int32_t cluster_size;
   Multicast multicast;
   int32_t constant_weights;
+  int32_t sums_in_order;       // of K, so that every tile gives the same bits
   int32_t trigger_after_wait;  // so that the next kernel starts only when the one before has ended
   PackedWeights packed;
   BlockScales token_block_scales;

@@ -10,7 +10,6 @@ constexpr int kWarpgroupThreads = 128;
 constexpr int kChunkBytes = 128;  // of one row along K: the span of the swizzle
 constexpr int kChunkSteps = 4;    // an instruction takes 32 bytes of K
 constexpr int kMaxStages = 32;
-constexpr int kElasticStep = 16;  // half of it is still whole groups of the swizzle, as multicast needs
 
 // Side A is the MMA's first operand, with tile_m rows in a tile; side B has tile_n. Four warps, a warpgroup, take
 // blocks of 64 rows of side A, 16 rows each, against all of side B.
@@ -30,11 +29,16 @@ struct TileShape {
   int loader_warps = 1;
   int scaled_k = 0;  // see scaled_k_of
   bool has_fp16_scales = false;
+  bool stores_at_once = false;  // shared memory holds the whole output, at the price of a stage
   // An elastic tile can leave out some of side B's tokens, so that its tiles fill the last wave of any M. The planner
   // sets how many for each launch.
   int most_unused = 0;
   int unused = 0;
 
+  // Each width has a main loop of its own, and only that of 16-bit weights is short enough for every multiple of 8.
+  GS_PORTABLE constexpr int elastic_step() const {
+    return main_loop == MainLoop::kDirect && is_16_bit(activations) ? 8 : 16;
+  }
   GS_PORTABLE constexpr int used_n() const { return tile_n - unused; }
   GS_PORTABLE constexpr int rows() const { return weights_on_a ? tile_m : tile_n; }
   GS_PORTABLE constexpr int tokens() const { return weights_on_a ? used_n() : tile_m; }
@@ -64,6 +68,7 @@ struct TileShape {
   // The epilogue works on a subtile at a time: 64 rows of side A by this many of side B.
   GS_PORTABLE constexpr int subtile_columns() const {
     if (tile_n <= 32) return tile_n;
+    if (stores_at_once && !weights_on_a && tile_n % 64 == 0) return 64;  // TMA then writes whole lines
     return tile_n % 32 == 0 ? 32 : 16;
   }
   GS_PORTABLE constexpr int subtiles() const { return m_blocks * tile_n / subtile_columns(); }

@@ -17,6 +17,7 @@
 #include "runtime/device/cuda_device.h"
 #include "runtime/runner/prepared.h"
 #include "runtime/runner/subprocess.h"
+#include "runtime/tactic/bucket_ends.h"
 
 namespace gs {
 namespace {
@@ -46,10 +47,10 @@ std::filesystem::path installed_program() {
        folder.string());
 }
 
-std::set<int64_t> bucket_ends(const std::vector<int64_t>& wanted, int64_t max_m) {
-  std::set<int64_t> ends = {max_m};
-  for (const int64_t m : wanted) ends.insert(std::min(m, max_m));
-  for (uint64_t m = 1; wanted.empty() && m < static_cast<uint64_t>(max_m); m *= 2) ends.insert(static_cast<int64_t>(m));
+std::set<int64_t> bucket_ends(const Prepared& prepared, std::vector<int64_t> wanted) {
+  if (wanted.empty()) wanted = default_bucket_ends(prepared.fields(), prepared.max_m());
+  std::set<int64_t> ends = {prepared.max_m()};
+  for (const int64_t m : wanted) ends.insert(std::min(m, prepared.max_m()));
   return ends;
 }
 
@@ -57,7 +58,7 @@ std::string prepared_workload(const Runner& runner, const std::vector<int64_t>& 
   Json problems = Json::array();
   runner.visit_prepared([&](const Prepared& prepared) {
     Json problem = json_from_fields(prepared.fields());
-    problem["m"] = bucket_ends(m, prepared.max_m());
+    problem["m"] = bucket_ends(prepared, m);
     problems.push_back(std::move(problem));
   });
   if (problems.empty()) bad_input("there is nothing to tune: prepare the operations first, and keep them");

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-STREAM_K = "gemm_bf16_m128_n256_k64_trans_tma_streamK"
+STREAM_K = "gemm_bf16_m128_n256_k64_trans_tma_min80_streamK"
 SMS = 132
 
 

@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/text.h"
+#include "runtime/tactic/bucket_ends.h"
 #include "tools/workloads/common/text.h"
 #include "tools/workloads/overrides.h"
 #include "tools/workloads/source.h"
@@ -33,7 +34,7 @@ WorkSource source_from_flags(const WorkRequest& request) {
 
 void settle_token_counts(WorkItem& item, const std::vector<int64_t>& replacement) {
   if (!replacement.empty()) item.m = replacement;
-  if (item.m.empty()) item.m = default_token_counts();
+  if (item.m.empty()) item.m = default_bucket_ends(item.fields, kDefaultMostTokens);
   std::sort(item.m.begin(), item.m.end());
   item.m.erase(std::unique(item.m.begin(), item.m.end()), item.m.end());
   if (item.m.front() < 1) bad_input("\"m\" holds {}, but must be at least 1", item.m.front());

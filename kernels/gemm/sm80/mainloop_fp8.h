@@ -40,7 +40,7 @@ GS_DEVICE void multiply_stage_fp8(const Sm80Args& args, const Consumer& consumer
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           float& sum = acc[block][4 * group + i];
-          sum = fmaf(parts[block][i] * Fp8Mma::kFactor, scales[4 * group + i], sum);
+          sum = promoted(scales, 4 * group + i, parts[block][i] * Fp8Mma::kFactor, sum);
         }
       }
     }

@@ -55,12 +55,13 @@ GS_DEVICE void run_loader(const Args& args, int thread) {
   Scheduler scheduler(args);
   PipelineState ring;
   WorkItem item;
-  bool has_item = scheduler.next(args, item);
+  bool has_item = next_item(scheduler, args, item);
   // Constant weights run ahead of both waits, so they load while the kernel before is still running.
   int loaded_end = has_item ? writer.start_weights(item) : 0;
   if (args.core.split_k.value > 1) ptx::cluster_wait();
   ptx::pdl_wait();
-  for (; has_item; loaded_end = 0, has_item = scheduler.next(args, item)) writer.load_item(item, loaded_end, ring);
+  for (; has_item; loaded_end = 0, has_item = next_item(scheduler, args, item))
+    writer.load_item(item, loaded_end, ring);
   writer.drain(ring);
 }
 
@@ -72,11 +73,11 @@ GS_DEVICE void run_scale_warp(const Args& args, int lane) {
   Scheduler scheduler(args);
   BlockScaleLoader<Tokens> block_scales;
   WorkItem item;
-  bool has_item = has_work && scheduler.next(args, item);
+  bool has_item = has_work && next_item(scheduler, args, item);
   if (Tile::kHasBlockScales && has_item) block_scales.prefetch(args.core, item, lane);
   ptx::pdl_wait();
   ptx::mbarrier_arrive(barriers.pdl_done(), lane == 0);
-  for (int phase = 1; has_item; phase ^= 1, has_item = scheduler.next(args, item)) {
+  for (int phase = 1; has_item; phase ^= 1, has_item = next_item(scheduler, args, item)) {
     if constexpr (Tile::kHasBlockScales) block_scales.load(args, item, lane);
     if (!has_scale_bias(args.core)) continue;
     ptx::mbarrier_wait(barriers.scale_bias_empty(), phase);
@@ -94,7 +95,7 @@ GS_DEVICE void run_consumer(const Args& args, const Consumer& consumer) {
   Scheduler scheduler(args);
   PipelineState ring;
   WorkItem item;
-  bool has_item = scheduler.next(args, item);
+  bool has_item = next_item(scheduler, args, item);
   PingPongBarrier(consumer).open();
   if (Tile::kScaledK > 0 && has_item) PartSource<Tile::kWeights>::prefetch(core, consumer, item);
   ptx::pdl_wait();
@@ -112,7 +113,7 @@ GS_DEVICE void run_consumer(const Args& args, const Consumer& consumer) {
 
     if constexpr (Tile::kSlices > 1) break;
     if (has_scale_bias(core)) ptx::mbarrier_arrive(barriers.scale_bias_empty());
-    has_item = scheduler.next(args, item);
+    has_item = next_item(scheduler, args, item);
     if (Tile::kScaledK > 0 && has_item) PartSource<Tile::kWeights>::prefetch(core, consumer, item);
   }
   Store(core, consumer).drain();

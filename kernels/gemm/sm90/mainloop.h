@@ -48,25 +48,51 @@ GS_DEVICE void skip_stages(const Sm90Args& args, const Consumer& consumer, Pipel
   }
 }
 
-// Each width of an elastic tile has a loop of its own. Where many tiles end early, as an expert's last does, the tensor
-// cores leave out most of the missing tokens.
-template <class Tokens, bool kIsRagged, int kColumns = Tile::kN, class Args>
-GS_DEVICE void mainloop(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
-                        Accumulators& acc) {
+// The item's tokens are the first kColumns of the kStageColumns in a stage.
+template <class Tokens, int kColumns, int kStageColumns, class Args>
+GS_DEVICE void mainloop_of_width(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
+                                 Accumulators& acc) {
+  const bool is_gathered = Tokens::kUsesCpAsync && Tokens::expected_bytes(args, item) == 0;
+  StageReader reader(args.core, consumer, ring, is_gathered, kStageColumns);
+  mainloop_for_format<kColumns>(args.core, consumer, item, reader, acc);
+}
+
+// Where many tiles end early, as an expert's last does, the tensor cores leave out most of the missing tokens.
+template <class Tokens, int kColumns = Tile::kN, class Args>
+GS_DEVICE void mainloop_ragged(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
+                               Accumulators& acc) {
   constexpr int kNarrower = kColumns > 192 ? 192 : (kColumns == 128 && Tile::kN > 160 ? 64 : (kColumns - 1) / 32 * 32);
   const int tokens = item.token_end - item.token;
-  if constexpr (Tile::kIsElastic && kColumns > Tile::kLeastN) {
-    if (args.core.tile_tokens < kColumns) {
-      return mainloop<Tokens, kIsRagged, kColumns - kElasticStep>(args, consumer, item, ring, acc);
-    }
-  } else if constexpr (kIsRagged && Tile::kWeightsOnA && kNarrower > 0) {
-    if (tokens <= kNarrower) return mainloop<Tokens, kIsRagged, kNarrower>(args, consumer, item, ring, acc);
-  } else if constexpr (kIsRagged && !Tile::kWeightsOnA) {
+  if constexpr (Tile::kWeightsOnA && kNarrower > 0) {
+    if (tokens <= kNarrower) return mainloop_ragged<Tokens, kNarrower>(args, consumer, item, ring, acc);
+  } else if constexpr (!Tile::kWeightsOnA) {
     if (tokens <= uniform(consumer.first_on_a(0))) return skip_stages(args.core, consumer, ring, item.stages());
   }
-  StageReader reader(args.core, consumer, ring, Tokens::kUsesCpAsync && Tokens::expected_bytes(args, item) == 0,
-                     Tile::kIsElastic ? kColumns : Tile::kN);
-  mainloop_for_format<kColumns>(args.core, consumer, item, reader, acc);
+  mainloop_of_width<Tokens, kColumns, Tile::kN>(args, consumer, item, ring, acc);
+}
+
+// Finds the launch's width by bisection, since every jump lands on code that is not yet in the cache.
+template <class Tokens, int kLeast = Tile::kLeastN, int kMost = Tile::kN, class Args>
+GS_DEVICE void mainloop_elastic(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
+                                Accumulators& acc) {
+  constexpr int kMiddle = kLeast + (kMost - kLeast) / Tile::kElasticStep / 2 * Tile::kElasticStep;
+  if constexpr (kLeast == kMost) {
+    mainloop_of_width<Tokens, kMost, kMost>(args, consumer, item, ring, acc);
+  } else if (args.core.tile_tokens > kMiddle) {
+    mainloop_elastic<Tokens, kMiddle + Tile::kElasticStep, kMost>(args, consumer, item, ring, acc);
+  } else {
+    mainloop_elastic<Tokens, kLeast, kMiddle>(args, consumer, item, ring, acc);
+  }
+}
+
+template <class Tokens, bool kIsRagged, class Args>
+GS_DEVICE void mainloop(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
+                        Accumulators& acc) {
+  if constexpr (kIsRagged) {
+    mainloop_ragged<Tokens>(args, consumer, item, ring, acc);
+  } else {
+    mainloop_elastic<Tokens>(args, consumer, item, ring, acc);
+  }
 }
 
 }  // namespace gs

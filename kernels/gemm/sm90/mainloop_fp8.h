@@ -4,6 +4,7 @@
 
 #include "kernels/gemm/sm90/ping_pong.h"
 #include "kernels/gemm/sm90/stage_reader.h"
+#include "kernels/gemm/tile/block_scales.h"
 
 namespace gs {
 
@@ -102,7 +103,8 @@ class MainloopFp8 {
     auto& block = acc[block_of(at)];
     const int first = column_of(at) / 2;
 #pragma unroll
-    for (int i = 0; i < kPartColumns / 2; ++i) block[first + i] = fmaf(part_[i], scales[first + i], block[first + i]);
+    for (int i = 0; i < kPartColumns / 2; ++i)
+      block[first + i] = promoted(scales, first + i, part_[i], block[first + i]);
   }
 
   const Sm90Args& args_;

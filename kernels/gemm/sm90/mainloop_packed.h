@@ -16,7 +16,8 @@ class MainloopPacked {
 
   GS_DEVICE void run(StageReader& reader, int stages, Accumulators& acc) {
     if constexpr (!Tile::kThroughput && Tile::kN <= 16) {
-      run_mma_sync(reader, stages, acc);
+      if (Tile::kSlices > 1 || args_.sums_in_order == 0) return run_mma_sync<true>(reader, stages, acc);
+      run_mma_sync<false>(reader, stages, acc);
     } else {
       multiply_stages<kKeepsInFlight>(reader, stages, [&](const StageOperands& operands, const auto& overlap) {
         multiply_wgmma(operands, acc, overlap);
@@ -67,13 +68,13 @@ class MainloopPacked {
     if constexpr (!kKeepsInFlight) ptx::wgmma_wait<0>();
   }
 
-  // With few tokens wgmma costs more to start than to run, so each warp uses mma.sync.
+  // With few tokens wgmma costs more to start than to run, so each warp uses mma.sync. A second chain of
+  // accumulators hides that instruction's latency, but changes the bits, as slices of K already do.
+  template <bool kHasTwoChains>
   GS_DEVICE void run_mma_sync(StageReader& reader, int stages, Accumulators& acc) const {
     const int row = consumer_.lane() % 8;
     const int in_chunk = row * kChunkBytes + (consumer_.lane() / 8 ^ row) * 16;
     const int first = consumer_.slice * Tile::kSliceChunks * Tile::kN * kChunkBytes;
-    // A second chain of accumulators hides the instruction's latency, but changes the bits, as slices of K already do.
-    constexpr bool kHasTwoChains = Tile::kSlices > 1;
     // The compiler moves loads ahead of the block before by itself, but not across a branch.
     constexpr bool kBranches = Words::kStepsTogether > 1;
     Accumulators odd = {};
@@ -124,10 +125,10 @@ class MainloopPacked {
     }
   }
 
-  // Instructions in flight from stage to stage take registers that only a CTA with an SM to itself has.
-  static constexpr bool kKeepsInFlight = Tile::kThroughput || (Tile::kMinBlocks == 1 && Tile::kConsumerWarps <= 12);
   static constexpr int kPackedBlocks = Tile::kSliceChunks * Tile::kMBlocks;
   static constexpr int kSpareRegisters = Sm90::kConsumerRegisters - Sm90::kAccumulatorRegisters;
+  // Instructions in flight from stage to stage take registers, which a CTA of few warps has to spare.
+  static constexpr bool kKeepsInFlight = Tile::kThroughput || kSpareRegisters >= 96;
   static constexpr bool kFetchesAhead = kSpareRegisters >= 56;
   // A stage must use an even number of sets.
   static constexpr int kSetSteps =

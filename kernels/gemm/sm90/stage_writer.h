@@ -85,7 +85,7 @@ class StageWriter {
   // Choosing the kinds of copy at every stage takes the leader 480 cycles, more than a small tile's products do. There
   // the usual kinds get loops of their own.
   static constexpr bool kHasOwnLoops =
-      kIsContiguous<Tokens> && (!Tile::kThroughput || Tile::kM * Tile::kN * Tile::kChunks <= 128 * 160);
+      kIsContiguous<Tokens> && (!Tile::kThroughput || Tile::kM * Tile::kLeastN * Tile::kChunks <= 128 * 160);
 
   // The election comes first: behind a test of the thread, it would make all that follows divergent.
   GS_DEVICE bool leads() const { return ptx::elect_one() && thread_ < 32; }

@@ -78,12 +78,17 @@ class TmaStore {
     if (gated) {
       constexpr int kNext = Tile::kWeightsOnA ? 2 : 1;
       const int row = lane % Tile::kSubtileColumns;
-      const uint32_t offset = Tile::kWeightsOnA ? swizzled<Subtile::kRows / 2>(row, warp)
-                                                : swizzled<Subtile::kRows / 2>(16 * warp + row % 16, row / 16);
-      if constexpr (Tile::kSubtileColumns == 32) {
-        ptx::stmatrix<Tile::kWeightsOnA>(start + offset, words[0], words[kNext], words[4], words[4 + kNext]);
-      } else {
-        ptx::stmatrix<Tile::kWeightsOnA>(start + offset, words[0], words[kNext]);
+#pragma unroll
+      for (int i = 0; i < PackedSubtile::kCount; i += 8) {
+        const uint32_t offset = Tile::kWeightsOnA
+                                    ? swizzled<Subtile::kRows / 2>(row, warp)
+                                    : swizzled<Subtile::kRows / 2>(16 * warp + row % 16, i / 4 + row / 16);
+        if constexpr (Tile::kSubtileColumns >= 32) {
+          ptx::stmatrix<Tile::kWeightsOnA>(start + offset, words[i], words[i + kNext], words[i + 4],
+                                           words[i + 4 + kNext]);
+        } else {
+          ptx::stmatrix<Tile::kWeightsOnA>(start + offset, words[0], words[kNext]);
+        }
       }
       return;
     }

@@ -8,8 +8,18 @@ namespace gs {
 
 struct NoScales {
   GS_DEVICE NoScales(const float* /*chunk*/, const Consumer& /*consumer*/, int /*block*/) {}
-  GS_DEVICE float operator[](int /*index*/) const { return 1; }
 };
+
+// Adds the part at a thread's accumulator `index` to its sum.
+template <class Scales>
+GS_DEVICE float promoted(const Scales& scales, int index, float part, float sum) {
+  return fmaf(part, scales[index], sum);
+}
+
+// The compiler would keep a multiplication by one, which takes more power.
+GS_DEVICE float promoted(const NoScales& /*scales*/, int /*index*/, float part, float sum) {
+  return __fadd_rn(part, sum);
+}
 
 // The tokens' are read from the stage as they are used.
 class ScalesWithTokensOnB {

@@ -123,8 +123,8 @@ class DenseScheduler : public WholeTiles {
     }
     item.weight_batch = item.token_batch = schedule.tiles_per_batch.quotient(tile_);
     item.row = row_tile * Tile::kRows;
-    item.token = token_tile * Tile::tokens(args.core);
-    item.token_end = Tile::kIsElastic ? min(item.token + args.core.tile_tokens, schedule.m) : schedule.m;
+    item.token = token_tile * Tile::kTokens;
+    item.token_end = schedule.m;
   }
 
   int next_tile_;

@@ -26,6 +26,17 @@ struct WholeTiles {
                                Subtile& /*subtile*/) const {}
 };
 
+// Schedulers place tokens as if every tile had its full width.
+template <class Scheduler, class Args>
+GS_DEVICE bool next_item(Scheduler& scheduler, const Args& args, WorkItem& item) {
+  if (!scheduler.next(args, item)) return false;
+  if constexpr (Tile::kIsElastic) {
+    item.token = static_cast<int>(static_cast<uint32_t>(item.token) / Tile::kTokens) * args.core.tile_tokens;
+    item.token_end = min(item.token + args.core.tile_tokens, item.token_end);
+  }
+  return true;
+}
+
 // Gives the item this CTA's part of K.
 GS_DEVICE void take_share_of_k(const TileArgs& args, int steps, WorkItem& item) {
   const int rank = args.split_k.value > 1 ? ptx::rank_in_cluster() : 0;

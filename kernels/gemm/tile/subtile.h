@@ -1,4 +1,4 @@
-// An epilogue subtile: 64 rows of side A by up to 32 of side B, as one thread holds it.
+// An epilogue subtile: 64 rows of side A by up to 64 of side B, as one thread holds it.
 #pragma once
 
 #include "kernels/gemm/tile/tile.h"

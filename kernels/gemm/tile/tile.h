@@ -10,9 +10,12 @@
 
 #include "kernels/args/tensor_core_args.h"
 
-// A source with a token loader of its own may set this first.
+// Knobs that only some families have.
 #ifndef GS_LOADER_WARPS
 #define GS_LOADER_WARPS 1
+#endif
+#ifndef GS_STORE_AT_ONCE
+#define GS_STORE_AT_ONCE 0
 #endif
 #ifndef GS_MIN_TILE_N
 #define GS_MIN_TILE_N 0
@@ -43,6 +46,7 @@ constexpr TileShape configured_shape() {
           GS_LOADER_WARPS,
           kScaledK,
           GS_FP16_SCALES,
+          GS_STORE_AT_ONCE,
           GS_MIN_TILE_N == 0 ? 0 : GS_TILE_N - GS_MIN_TILE_N};
 }
 
@@ -58,6 +62,7 @@ struct Tile {
   static constexpr int kM = configured_shape().tile_m;
   static constexpr int kN = configured_shape().tile_n;
   static constexpr int kLeastN = kN - configured_shape().most_unused;
+  static constexpr int kElasticStep = configured_shape().elastic_step();
   static constexpr bool kIsElastic = kLeastN < kN;
   static constexpr bool kWeightsOnA = configured_shape().weights_on_a;
   static constexpr bool kThroughput = configured_shape().throughput;

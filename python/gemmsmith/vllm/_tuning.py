@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.1
 
 
 def bucket_ends(max_m: int) -> list[int]:
-    """As `gemmsmith tune` has them."""
+    """Those that every problem has. The tuner adds some between them, and comes to those first."""
     return [m for m in (1, *(2**power for power in range(3, max_m.bit_length()))) if m < max_m] + [max_m]
 
 
@@ -73,9 +73,8 @@ def _try_lock(locks: IO[bytes], name: str, held: ExitStack) -> bool:
 
 def _run_tuner(demands: Sequence[Demand], device: torch.device, cache: Path, seconds: float) -> None:
     runner = runner_for(device, cache)
-    # The runner tunes the operations that are alive.
-    ops = [demand.prepare(runner) for demand in demands]
-    runner.tune(bucket_ends(max(op.problem.max_m for op in ops)), budget_seconds=seconds)
+    _ops = [demand.prepare(runner) for demand in demands]  # the runner tunes the operations that are alive
+    runner.tune(budget_seconds=seconds)
 
 
 def tune(demands: Sequence[Demand], device: torch.device, cache: Path, seconds: float, ranks: int) -> None:

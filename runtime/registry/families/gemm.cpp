@@ -38,7 +38,7 @@ std::vector<Knob> dense_gemm_knobs() {
   std::vector<Knob> knobs = tensor_core_knobs();
   // clang-format off
   knobs.insert(knobs.end(), {
-      {.key = "minTileN", .label = "min", .default_value = 0, .min = 0, .max = 256, .step = kElasticStep,
+      {.key = "minTileN", .label = "min", .default_value = 0, .min = 0, .max = 256, .step = 16,
        .meaning = "makes the tile elastic: each launch takes the width from this to tileN that fills its waves best"},
       dense_scheduler_knob(),
       {.key = "clusterDimX", .label = "cx", .stage = kLaunch, .default_value = 1, .min = 1, .max = 2,

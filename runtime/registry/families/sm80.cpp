@@ -12,7 +12,9 @@ constexpr int kMostSplitK = 16;
 // Those of the Hopper kernel that mean something here, with the ranges that this one has.
 std::vector<Knob> sm80_knobs(const Knob& scheduler) {
   std::vector<Knob> knobs = tensor_core_knobs();
-  std::erase_if(knobs, [](const Knob& knob) { return knob.key == "transposeMmaOutput" || knob.key == "useTmaStore"; });
+  std::erase_if(knobs, [](const Knob& knob) {
+    return knob.key == "transposeMmaOutput" || knob.key == "useTmaStore" || knob.key == "storeAtOnce";
+  });
   const auto knob = [&](std::string_view key) -> Knob& { return *std::ranges::find(knobs, key, &Knob::key); };
   knob("tileM").choices = {64, 128, 256};
   knob("tileM").meaning = "weight rows";

@@ -73,6 +73,7 @@ std::optional<KnobFault> division_fault(const TileShape& shape) {
   if (shape.throughput && shape.tile_n % 16 != 0) {
     return tile_fault("useTmaStore", "stores 16 columns at a time, which do not divide tileN {}", shape.tile_n);
   }
+  if (shape.stores_at_once && !shape.throughput) return tile_fault("storeAtOnce", "needs useTmaStore");
   if (shape.throughput && shape.k_slices > 1) return tile_fault("useTmaStore", "needs numWarpgroupsK 1");
   return std::nullopt;
 }
@@ -109,6 +110,8 @@ std::vector<Knob> tensor_core_knobs() {
        .meaning = "caps the registers so that an SM can hold this many blocks"},
       {.key = "useTmaStore", .label = "tma", .default_value = false,
        .meaning = "for large tiles: TMA stores, multicast and Stream-K"},
+      {.key = "storeAtOnce", .label = "once", .default_value = false,
+       .meaning = "shared memory holds the whole output tile, in place of a stage: faster where K is short"},
       {.key = "numStages", .label = "s", .stage = kLaunch, .default_value = 0, .min = 0, .max = kMaxStages,
        .meaning = "depth of the load pipeline; 0 takes as many as fit"},
       {.key = "blocksPerSm", .label = "occ", .stage = kLaunch, .default_value = 1, .min = 1, .max = 8,
@@ -136,6 +139,7 @@ TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
           .loader_warps = loader_warps,
           .scaled_k = scaled_k_of(product, knobs.flag("shortGroups")),
           .has_fp16_scales = knobs.flag("fp16Scales"),
+          .stores_at_once = knobs.flag_or("storeAtOnce", false),
           .most_unused = least_n == 0 ? 0 : small_knob(knobs, "tileN") - least_n};
 }
 

@@ -52,12 +52,6 @@ void Workload::throw_if_short() const {
   if (!shortfall.empty()) fail(ErrorKind::kNoTactic, "{}", shortfall);
 }
 
-std::vector<int64_t> default_token_counts(int64_t max_m) {
-  std::vector<int64_t> counts = {1};
-  for (int64_t m = 8; m <= max_m; m *= 2) counts.push_back(m);
-  return counts;
-}
-
 std::string some_names(const std::vector<std::string>& names) {
   constexpr size_t kMostNamed = 12;
   std::set<std::string> seen;

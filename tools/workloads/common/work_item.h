@@ -68,8 +68,8 @@ std::string brief_description(const Fields& fields);
 // The operation, and then every field as name=value.
 std::string problem_text(const Fields& fields);
 
-// Buckets for every M up to `max_m`, a power of two from 8: 1, 2-8, and then doubling.
-std::vector<int64_t> default_token_counts(int64_t max_m = 8192);
+// Where the buckets end, for work that names no M.
+constexpr int64_t kDefaultMostTokens = 8192;
 
 // For a note: each name once, and only the first dozen.
 std::string some_names(const std::vector<std::string>& names);

@@ -8,6 +8,7 @@
 #include "runtime/base/error.h"
 #include "runtime/ops/checkpoint/formats.h"
 #include "runtime/ops/common/words.h"
+#include "runtime/tactic/bucket_ends.h"
 #include "tools/workloads/common/text.h"
 
 namespace gs {
@@ -132,8 +133,8 @@ class RankProblems {
     set_all(fields, format_fields(served_precision(module), module.shard.k, false));
     if (bias) fields.set("bias", "channel");
     return {.name = name,
-            .fields = std::move(fields),
-            .m = default_token_counts(),
+            .fields = fields,
+            .m = default_bucket_ends(fields, kDefaultMostTokens),
             .is_beside_decoder = module.in_tower || module.dequantized || !module.quantized || name == "gdn_ba"};
   }
 
@@ -209,7 +210,7 @@ class RankProblems {
           deployment_.tp, padded, kVocabularyPadding);
     }
     WorkItem item = product(head.name, head, padded / deployment_.tp, head.bias);
-    item.m = default_token_counts(kMostSampledTokens);
+    item.m = default_bucket_ends(item.fields, kMostSampledTokens);
     item.is_beside_decoder = true;
     item.variants.push_back({{{"output", "fp32"}}});
     if (deployment_.tp == 1 && padded != head.whole.n) {
@@ -255,8 +256,8 @@ class RankProblems {
     if (experts.bias) fields.set("bias", true);
     set_all(fields, epilogue_of(experts));
     count({.name = experts.name,
-           .fields = std::move(fields),
-           .m = default_token_counts(),
+           .fields = fields,
+           .m = default_bucket_ends(fields, kDefaultMostTokens),
            .is_beside_decoder = experts.in_tower});
   }
 

@@ -33,10 +33,11 @@ class TensorCoreTactic final : public Tactic {
         scheduler_(scheduler_named(variant.launch_knobs.text("tileScheduler"))),
         order_(variant.launch_knobs.flag_or("rowsFirst", false) ? TileOrder::kRowsFirst : TileOrder::kTokensFirst),
         triggers_after_wait_(variant.launch_knobs.flag_or("triggerAfterWait", false)) {
-    for (; shape.unused <= shape.most_unused; shape.unused += kElasticStep) {
+    for (; shape.unused <= shape.most_unused; shape.unused += shape.elastic_step()) {
       TileKernel tile = Generation::kMakeKernel(*this->kernels().front(), shape, variant.launch_knobs, spec, device);
       if (tile.has_clusters) tile.multicast = multicast_from(shape, variant.launch_knobs);
-      widths_.push_back(tile);
+      // Each block of a pair loads half of the tokens, in whole groups of the swizzle.
+      if (tile.multicast != Multicast::kTokens || shape.tokens() % 16 == 0) widths_.push_back(tile);
     }
   }
 
@@ -112,6 +113,7 @@ class TensorCoreTactic final : public Tactic {
                            .tokens_fill_tiles = true,
                            .reads_weights_once = grid.token_tiles == 1,
                            .constant_weights = spec_.constant_weights,
+                           .batch_invariant = spec_.batch_invariant,
                            .triggers_after_wait = triggers_after_wait_,
                            .tiles = grid.tiles.value(),
                            .split_k_workspace = workspace},

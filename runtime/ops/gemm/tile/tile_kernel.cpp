@@ -143,6 +143,7 @@ void fill_tile_args(const TileKernel& tile, const GemmOperands& operands, const 
   args.cluster_size = tile.cluster_size();
   args.multicast = tile.multicast;
   args.constant_weights = call.constant_weights;
+  args.sums_in_order = call.batch_invariant;
   args.trigger_after_wait = call.triggers_after_wait;
   args.rows = tile.packed.rows;
   args.out_channels = static_cast<int32_t>(args.rows.channels - call.padding_channels);

@@ -66,6 +66,7 @@ struct TileCall {
   bool tokens_fill_tiles = false;  // every tile starts at a multiple of its size
   bool reads_weights_once = false;
   bool constant_weights = false;
+  bool batch_invariant = false;
   bool triggers_after_wait = false;
   int64_t padding_channels = 0;  // at the end of the weights' channels: they are not stored
   int64_t tiles = 0;

@@ -111,6 +111,7 @@ class TileProduct final : public ProductStep {
         {.tokens_in_order = !gathers(),
          .reads_weights_once = expected_tiles(call.m) < 1.1 * spec_.traffic.tiles(call.m, kMostGroupedRows),
          .constant_weights = spec_.dense.constant_weights,
+         .batch_invariant = spec_.dense.batch_invariant,
          .triggers_after_wait = call.leads,
          .padding_channels = spec_.dense.out_width() - spec_.out_channels(),
          .tiles = items(call.m).count.value(),
