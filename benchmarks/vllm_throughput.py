@@ -32,7 +32,9 @@ FORMATS: dict[str, tuple[Any, ...]] = {
     "fp8": ("float-quantized", FP8 | {"strategy": "channel"}, FP8 | {"strategy": "token", "dynamic": True}),
     "int4": ("pack-quantized", {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 128}, None),
 }
-BATCHES, CONTEXT, NEW_TOKENS, PREFILL, REPEATS = (1, 16, 64), 128, 64, 2048, 3
+BATCHES, CONTEXT, NEW_TOKENS, REPEATS = (1, 16, 64), 128, 64, 3
+PREFILLS = (1100, 2048)  # real prompts are seldom a power of two
+LONGEST = max(PREFILLS)
 
 
 def random_model_folder(spec: str) -> str:
@@ -41,7 +43,7 @@ def random_model_folder(spec: str) -> str:
         raise ValueError(f"{spec} is not one of {', '.join(DEPTHS)} in one of {', '.join(FORMATS)}")
     architecture, layers = DEPTHS[name]
     config = transformers.AutoConfig.for_model(
-        **MODELS[name], num_hidden_layers=layers, architectures=[architecture], max_position_embeddings=2 * PREFILL
+        **MODELS[name], num_hidden_layers=layers, architectures=[architecture], max_position_embeddings=2 * LONGEST
     )
     if FORMATS[format_]:
         layout, weights, activations = FORMATS[format_]
@@ -88,9 +90,9 @@ def start_engine(model: str, arguments: dict[str, Any]) -> Any:
     tokens = max(BATCHES) * (CONTEXT + NEW_TOKENS + 32)
     defaults = {
         "skip_tokenizer_init": True,
-        "max_model_len": PREFILL + 1,
+        "max_model_len": LONGEST + 1,
         "max_num_seqs": max(BATCHES),
-        "max_num_batched_tokens": PREFILL,
+        "max_num_batched_tokens": LONGEST,
         "enable_prefix_caching": False,
         "kv_cache_memory_bytes": tokens * 2**17,  # Llama-3.1-8B's for each token
         "gpu_memory_utilization": 0.01,  # only checked against what is free
@@ -117,7 +119,7 @@ def rates_of(llm: Any) -> list[float]:
         return statistics.median(seconds_for(llm, batch, length, new_tokens) for _ in range(REPEATS))
 
     decodes = [b * NEW_TOKENS / (median(b, CONTEXT, NEW_TOKENS + 1) - median(b, CONTEXT, 1)) for b in BATCHES]
-    return [*decodes, PREFILL / median(1, PREFILL, 1)]
+    return [*decodes, *(length / median(1, length, 1) for length in PREFILLS)]
 
 
 def measure(model: str, is_ours: bool, arguments: dict[str, Any], started: Any, turn: Any) -> list[float]:
@@ -125,8 +127,10 @@ def measure(model: str, is_ours: bool, arguments: dict[str, Any], started: Any, 
     os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     try:
         llm = start_engine(model, arguments)
-        for batch, length in (*((batch, CONTEXT) for batch in BATCHES), (1, PREFILL)):
-            seconds_for(llm, batch, length, 1 if length == PREFILL else 4)
+        for batch in BATCHES:
+            seconds_for(llm, batch, CONTEXT, 4)
+        for length in PREFILLS:
+            seconds_for(llm, 1, length, 1)
     finally:
         started.wait()
     with turn:
@@ -151,7 +155,11 @@ def main() -> None:
             rows.append(
                 [Path(model).name, *(f"{stock:,.0f} → {ours:,.0f} ({ours / stock:.2f})" for stock, ours in pairs)]
             )
-        header = ["Model", *(f"Decode, batch {batch}" for batch in BATCHES), f"Prefill of {PREFILL:,}"]
+        header = [
+            "Model",
+            *(f"Decode, batch {batch}" for batch in BATCHES),
+            *(f"Prefill of {length:,}" for length in PREFILLS),
+        ]
         for row in (header, ["---"] * len(header), *rows):
             print(f"| {' | '.join(row)} |", flush=True)
 

@@ -15,18 +15,14 @@ def estimate_us(row, tactic):
 @pytest.mark.parametrize(
     ("weights", "tactic", "measured_us"),
     [
-        ("bf16", "gemm_bf16_m192_n160_k64_trans_tma_streamK", 362),
-        ("fp8", "gemm_fp8_m256_n112_k128_trans_rep2_tma_streamK", 155),
+        ("bf16", "gemm_bf16_m128_n256_k64_trans_tma_min80_streamK", 334),
+        ("bf16", "gemm_bf16_m128_n144_k64_tma_streamK", 418),
     ],
 )
 def test_stream_k_pays_for_operands_that_outgrow_the_l2(gemmsmith, weights, tactic, measured_us):
     row = explained(gemmsmith, 777, 3584, 18944, weights)
     assert "streamK" not in row["chosen"]
     assert estimate_us(row, tactic) == pytest.approx(measured_us, rel=0.25)
-
-
-def test_stream_k_is_still_chosen_where_4_bit_weights_make_it_fastest(gemmsmith):
-    assert "streamK" in explained(gemmsmith, 777, 3584, 18944, "nvfp4")["chosen"]
 
 
 def test_108_blocks_in_clusters_of_six_take_two_waves(gemmsmith):

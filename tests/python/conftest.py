@@ -17,5 +17,6 @@ def device(request):
         pytest.skip("no CUDA device")
     pytest.importorskip("gemmsmith.torch").configure(strict=True)
     torch.manual_seed(0)
+    torch.compiler.reset()  # or the layers of earlier tests count towards its limit of recompiles
     with torch.no_grad():
         yield request.param

@@ -43,7 +43,6 @@ def test_autocast_reaches_every_kind_of_module(device, quantize, autocast_dtype)
     def both(x):
         return block.first(x), block.moe(x, logits)
 
-    torch.compiler.reset()
     with torch.autocast(device, autocast_dtype):
         eager, compiled = both(x.float()), torch.compile(both, fullgraph=True, backend="aot_eager")(x.float())
     for ours, traced, want in zip(eager, compiled, expected, strict=True):
@@ -133,7 +132,6 @@ def test_a_derivative_is_refused_rather_than_zero(device, through, derivative):
         "experts": lambda given: block.moe(given, x[: len(given), :8]),
         "routing": lambda given: block.moe(x[: len(given)], given[:, :8]),
     }[through]
-    torch.compiler.reset()
     with torch.enable_grad(), pytest.raises(NotImplementedError, match="for inference"):
         DERIVATIVES[derivative](function, x)
 
@@ -179,5 +177,4 @@ def test_a_graph_break_beside_a_call_does_no_harm(device):
             x = block(x)
         return x
 
-    torch.compiler.reset()
     assert torch.equal(torch.compile(broken, backend="aot_eager")(x), block(block(x)))

@@ -50,7 +50,6 @@ def test_codes_with_block_scales_in_any_order(device, m, blocks, order):
 def test_the_operator_for_codes_compiles_and_keeps_its_contract(device):
     linear, weights = exact_layer(device, (256, 1))
     codes, scales = integers(2, 3, 384, device=device).to(E4M3), powers_of_two(2, 3, 1).to(device)
-    torch.compiler.reset()
     compiled = torch.compile(linear, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
     assert torch.equal(compiled(codes, scales), expected_of(codes, scales, weights))
     arguments = (codes, scales, *linear.operands(), linear.width, linear.problem)

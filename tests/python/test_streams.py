@@ -131,7 +131,6 @@ def test_a_capture_needs_no_call_before_it(device, quantize):
 @on_gpu
 def test_compiled_cuda_graphs_follow_their_input(device):
     block = Block(device, "fp8_row")
-    torch.compiler.reset()
     compiled = torch.compile(block, fullgraph=True, mode="reduce-overhead")
     for _ in range(4):
         x = integers(8, 128, device=device)

@@ -109,7 +109,6 @@ def test_codes_load_only_whole_and_unconverted(device):
 def test_a_backward_pass_is_refused_rather_than_wrong(device, compiled):
     block, x = Block(device), integers(3, 128, device=device)
     expected = block(x)
-    torch.compiler.reset()
     with torch.enable_grad():
         out = (torch.compile(block, fullgraph=True, backend="aot_eager") if compiled else block)(x.requires_grad_())
         assert torch.equal(out, expected)
@@ -137,7 +136,6 @@ def test_weights_that_were_packed_for_another_module_are_refused(device, dtype, 
 @pytest.mark.parametrize("quantize", [None, "nvfp4"])
 def test_one_compiled_graph_serves_every_m(device, quantize):
     block = Block(device, quantize)
-    torch.compiler.reset()
     # On the CPU, Inductor would spend a minute in the C++ compiler.
     compiled = torch.compile(
         block, fullgraph=True, dynamic=True, backend="inductor" if device == "cuda" else "aot_eager"
