@@ -42,14 +42,14 @@ void encode_in_driver(const TensorView& view, TensorMap& map) {
     box[axis] = static_cast<cuuint32_t>(view.box[axis]);
   }
 
-  // Promotion to 256 bytes costs an H200 6% of its bandwidth.
-  constexpr CUtensorMapL2promotion kPromotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  const CUtensorMapL2promotion promotion =
+      view.l2_promotion_bytes == 128 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
   const Driver& api = driver();
   const CUresult result =
       api.cuTensorMapEncodeTiled(reinterpret_cast<CUtensorMap*>(&map), tensor_map_type(view.element_bytes),
                                  static_cast<cuuint32_t>(view.rank), const_cast<void*>(view.base), extents.data(),
                                  &strides[1], box.data(), kElementStrides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                 tensor_map_swizzle(view.swizzle_bytes), kPromotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                 tensor_map_swizzle(view.swizzle_bytes), promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result == CUDA_ERROR_INVALID_VALUE) {
     fail(ErrorKind::kInternal,
          "the driver refused a tensor map of rank {} at {}: {}-byte elements, extents {}, strides {}, box {}, swizzle "

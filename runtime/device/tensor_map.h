@@ -15,7 +15,8 @@ struct TensorView {
   std::array<int64_t, 5> extents = {};
   std::array<int64_t, 5> stride_bytes = {};  // the first is unused
   std::array<int, 5> box = {};
-  int swizzle_bytes = 0;  // 0, 32, 64 or 128
+  int swizzle_bytes = 0;         // 0, 32, 64 or 128
+  int l2_promotion_bytes = 256;  // or 128
 
   bool operator==(const TensorView&) const = default;
 };

@@ -46,6 +46,9 @@ struct DeviceDescription {
   bool is_hopper() const { return compute_capability == 90; }
   bool has_clusters() const { return compute_capability >= 90; }
   bool has_dependent_launch() const { return compute_capability >= 90; }
+
+  // How much the L2 fetches when TMA misses it. 256 bytes gain an H100 up to 1% of its bandwidth, and cost an H200 6%.
+  int l2_promotion_bytes() const { return peak_bytes_per_us > 4e6 ? 128 : 256; }
 };
 
 constexpr int kOldestComputeCapability = 80;

@@ -16,7 +16,7 @@ def estimate_us(row, tactic):
     ("weights", "tactic", "measured_us"),
     [
         ("bf16", "gemm_bf16_m128_n256_k64_trans_tma_min80_streamK", 334),
-        ("bf16", "gemm_bf16_m128_n144_k64_tma_streamK", 418),
+        ("bf16", "gemm_bf16_m128_n96_k64_tma_streamK", 298),
     ],
 )
 def test_stream_k_pays_for_operands_that_outgrow_the_l2(gemmsmith, weights, tactic, measured_us):
@@ -25,8 +25,12 @@ def test_stream_k_pays_for_operands_that_outgrow_the_l2(gemmsmith, weights, tact
     assert estimate_us(row, tactic) == pytest.approx(measured_us, rel=0.25)
 
 
-def test_108_blocks_in_clusters_of_six_take_two_waves(gemmsmith):
+def test_stream_k_is_still_chosen_where_4_bit_weights_make_it_fastest(gemmsmith):
+    assert "streamK" in explained(gemmsmith, 4096, 2112, 7168, "nvfp4")["chosen"]
+
+
+def test_120_blocks_in_clusters_of_six_take_two_waves(gemmsmith):
     row = explained(gemmsmith, 256, 1280, 8192, "bf16")
-    tactic = "gemm_bf16_m128_n144_k64_tma_split6"
+    tactic = "gemm_bf16_m128_n128_k64_tma_split6"
     assert row["chosen"] != tactic
-    assert estimate_us(row, tactic) == pytest.approx(26.9, rel=0.25)
+    assert estimate_us(row, tactic) == pytest.approx(25.0, rel=0.25)

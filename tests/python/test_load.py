@@ -136,7 +136,9 @@ def test_an_fp32_gpt2_without_its_prefix_is_loaded_in_bf16(device, tmp_path):
 
 def test_a_multimodal_model_is_found_under_its_old_names(tmp_path):
     vision = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.LlavaConfig(text_config=SIZES, vision_config=vision | {"image_size": 32, "patch_size": 16})
+    config = transformers.LlavaConfig(
+        text_config={**SIZES}, vision_config=vision | {"image_size": 32, "patch_size": 16}
+    )
     transformers.LlavaForConditionalGeneration(config).bfloat16().save_pretrained(tmp_path)
     stem = "language_model.model.layers.0.mlp.down_proj."
     assert stem + "weight" in load_file(tmp_path / "model.safetensors")

@@ -49,6 +49,11 @@ def test_the_first_start_tunes_and_the_next_waits_for_nobody(checkpoint, user_ca
     assert (misses_of(second), user_cache.read_bytes()) == (0, tuned)
 
 
+def test_the_head_is_tuned_for_the_logprobs_of_a_whole_prompt(checkpoint):
+    engine = Engine(checkpoint("llama", "bf16"), BY_DEFAULT, **FEW_TOKENS | {"max_num_seqs": 2})
+    assert misses_of(engine) == 0
+
+
 def test_waiting_for_another_tuner_ends_with_the_budget(checkpoint, user_cache, monkeypatch):
     tune, seconds = _tuning.tune, []
 

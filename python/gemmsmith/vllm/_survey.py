@@ -27,6 +27,7 @@ from gemmsmith.vllm._routers import own_gate_of
 
 _MOE_RUNNERS = ("MoERunner", "TransformersMoERunner")
 _PACKED_ROWS = 64
+_PROMPT_LOGPROB_ROWS = 1024  # that the head gets at a time, in vLLM's warm-up too
 
 
 def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -117,7 +118,7 @@ class Survey:
         self._check_backend("linear_backend")
         if isinstance(layer, VocabParallelEmbedding):
             drafts = config.speculative_config.num_speculative_tokens if config.speculative_config else 0
-            max_m = min(max_m, config.scheduler_config.max_num_seqs * (1 + drafts))
+            max_m = min(max_m, max(config.scheduler_config.max_num_seqs * (1 + drafts), _PROMPT_LOGPROB_ROWS))
         elif getattr(config.compilation_config.pass_config, "fuse_gemm_comms", False) and layer.tp_size > 1:
             raise Left("fuse_gemm_comms overlaps vLLM's own products with communication")
         # LoRA adds its term before the activation.

@@ -44,6 +44,7 @@ TileKernel sm90_kernel(const Kernel& kernel, const TileShape& shape, const Field
           .ring = ring,
           .split_k = knobs.split_k,
           .resident_blocks = resident_blocks_of(kernel, threads, ring.shared_bytes, device),
+          .l2_promotion_bytes = device.l2_promotion_bytes(),
           .stage_cycles = sm90_stage_cycles};
 }
 

@@ -105,7 +105,8 @@ TmaLoad map_operand(const TileKernel& tile, const TmaRequest& request, TmaMaps& 
                      .extents = {k, request.rows, 1, 1, request.batches},
                      .stride_bytes = {0, stride, kChunkBytes, kChunkBytes, request.array.batch_stride},
                      .box = {lines.k(), box_rows, 1, 1, 1},
-                     .swizzle_bytes = lines.bytes};
+                     .swizzle_bytes = lines.bytes,
+                     .l2_promotion_bytes = tile.l2_promotion_bytes};
   if (const RowOrder* order = request.gated) {
     mode = TmaMode::kGatedRows;
     view.extents = {k, 8, 2, order->channels / 8, request.batches};

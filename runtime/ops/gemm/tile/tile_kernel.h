@@ -20,7 +20,8 @@ struct TileKernel {
   int threads = 0;
   Ring ring;
   int split_k = 1;
-  int resident_blocks = 1;  // that an SM can hold
+  int resident_blocks = 1;     // that an SM can hold
+  int l2_promotion_bytes = 0;  // of loads by TMA
   Multicast multicast = Multicast::kNone;
   // The main loop's arithmetic for one stage, while this many warpgroups share the SM.
   double (*stage_cycles)(const TileShape& shape, double warpgroups, const KernelCosts& costs) = nullptr;
