@@ -30,7 +30,8 @@ def test_an_elastic_tile_narrows_until_its_tiles_fill_the_wave(gemmsmith, tactic
 @pytest.mark.parametrize(
     ("knobs", "cause"),
     [
-        ({"minTileN": 192}, "must not pass tileN 128"),
+        ({"minTileN": 192}, "must be from 64 to tileN, which is 128"),
+        ({"minTileN": 48}, "must be from 64 to tileN, which is 128"),
         ({"minTileN": 64, "transposeMmaOutput": False}, "needs useTmaStore and transposeMmaOutput"),
         ({"minTileN": 64, "weights": "fp8_block"}, "block scales"),
         ({"storeAtOnce": True, "useTmaStore": False}, "needs useTmaStore"),

@@ -24,7 +24,10 @@ std::optional<KnobFault> dense_schedule_fault(const TileShape& shape, const Fiel
 
 std::optional<KnobFault> elastic_fault(const TileShape& shape) {
   if (shape.most_unused == 0) return std::nullopt;
-  if (shape.most_unused < 0) return tile_fault("minTileN", "must not pass tileN {}", shape.tile_n);
+  // Narrower tiles refuse large M, and the planner must be free to take any width.
+  if (shape.most_unused < 0 || shape.tile_n - shape.most_unused < 64) {
+    return tile_fault("minTileN", "must be from 64 to tileN, which is {}", shape.tile_n);
+  }
   if (!shape.throughput || !shape.weights_on_a)
     return tile_fault("minTileN", "needs useTmaStore and transposeMmaOutput");
   if (shape.has_block_scales() || Sm90Shape{shape}.parts_of_n() > 1) {
