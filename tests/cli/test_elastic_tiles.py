@@ -3,14 +3,7 @@
 import json
 
 import pytest
-
-SMS = 132
-
-
-def planned(gemmsmith, tactic, m, n):
-    flags = ("--device", "h100", "--tactic", tactic, "--m", m, "--n", n, "--k", 4096)
-    ((candidate,),) = (row["candidates"] for row in gemmsmith.json("explain", *flags))
-    return candidate
+from test_tensor_core import SMS, candidates, grids
 
 
 @pytest.mark.parametrize(
@@ -23,8 +16,8 @@ def planned(gemmsmith, tactic, m, n):
     ],
 )
 def test_an_elastic_tile_narrows_until_its_tiles_fill_the_wave(gemmsmith, tactic, m, n, blocks):
-    (launch,) = planned(gemmsmith, tactic, m, n)["launches"]
-    assert launch["grid"][0] == blocks
+    (row,) = candidates(gemmsmith, "--tactic", tactic, "--m", m, "--n", n, "--k", 4096)
+    assert grids(row) == [blocks]
 
 
 @pytest.mark.parametrize(
@@ -78,13 +71,7 @@ def test_every_width_is_right_on_a_gpu(gpu, gemmsmith, tmp_path, more):
     }
     workload = tmp_path / "widths.json"
     workload.write_text(json.dumps({"problems": list(problems.values())}))
-    tactics = (
-        "--tactic",
-        "gemm_*_min*_persistent*",
-        "--tactic",
-        "gemm_*_min*_split2",
-        "--tactic",
-        "gemm_*_min*_streamK",
-    )
+    patterns = ("gemm_*_min*_persistent*", "gemm_*_split2_min*", "gemm_*_min*_streamK")
+    tactics = [word for pattern in patterns for word in ("--tactic", pattern)]
     rows = gemmsmith.json("check", workload, *tactics, "-j", 2, timeout=600)
     assert rows and [row for row in rows if not row["passed"]] == []

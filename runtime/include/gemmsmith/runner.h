@@ -126,8 +126,8 @@ GEMMSMITH_API gemmsmith_status gemmsmith_runner_save_misses(const gemmsmith_runn
 
 typedef struct gemmsmith_tune_options {
   size_t struct_size;
-  const int64_t*
-      m; /* token counts, each the end of a bucket; by default those of `gemmsmith tune`. Each max_m is added. */
+  /* Token counts, each the end of a bucket; by default those of `gemmsmith tune`. Each max_m is added. */
+  const int64_t* m;
   size_t m_count;
   double budget_seconds; /* by default, no limit; the call returns within about 5 s more */
   const char* program;   /* the `gemmsmith` program; by default the one installed with this library */

@@ -24,9 +24,9 @@ std::optional<KnobFault> dense_schedule_fault(const TileShape& shape, const Fiel
 
 std::optional<KnobFault> elastic_fault(const TileShape& shape) {
   if (shape.most_unused == 0) return std::nullopt;
-  // Narrower tiles refuse large M, and the planner must be free to take any width.
-  if (shape.most_unused < 0 || shape.tile_n - shape.most_unused < 64) {
-    return tile_fault("minTileN", "must be from 64 to tileN, which is {}", shape.tile_n);
+  // The planner must be free to take any width at any M.
+  if (shape.most_unused < 0 || shape.tile_n - shape.most_unused < kLeastWideTokens) {
+    return tile_fault("minTileN", "must be from {} to tileN, which is {}", kLeastWideTokens, shape.tile_n);
   }
   if (!shape.throughput || !shape.weights_on_a)
     return tile_fault("minTileN", "needs useTmaStore and transposeMmaOutput");

@@ -124,7 +124,7 @@ std::vector<Knob> tensor_core_knobs() {
 
 TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
   const ProductTraits& product = product_from(knobs);
-  const int least_n = knobs.has("minTileN") ? small_knob(knobs, "minTileN") : 0;
+  const auto least_n = static_cast<int>(knobs.integer_or("minTileN", 0));
   return {.weights = product.weights,
           .activations = product.activations,
           .main_loop = main_loop_of(product, knobs.flag("lossless") ? Layout::kPacked : Layout::kPlain),

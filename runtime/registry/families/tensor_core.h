@@ -13,6 +13,9 @@
 
 namespace gs {
 
+// Tiles of fewer tokens refuse a large M.
+constexpr int kLeastWideTokens = 64;
+
 // The tile's knobs and the ring's; a family appends those of its scheduler.
 std::vector<Knob> tensor_core_knobs();
 Knob dense_scheduler_knob();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 namespace gs {
 namespace {
@@ -20,6 +21,14 @@ void share_last_wave(DenseGrid& grid, const TileKernel& tile, int64_t resident_c
   const int64_t steps = grid.stream_tiles * tile.k_steps();
   grid.stream_steps_per_cluster = std::max(ceil_div(steps, resident_clusters), kLeastStreamSteps);
   grid.clusters = tiles >= resident_clusters ? resident_clusters : ceil_div(steps, grid.stream_steps_per_cluster);
+}
+
+// This runs at every call, so it only counts waves, and leaves the cost model alone.
+double width_cost(const TileKernel& tile, TileScheduler scheduler, int64_t m, int64_t batch, int sm_count) {
+  constexpr int kTokensForWeights = 48;  // what loading its weights adds to a tile of any width
+  const auto tiles = static_cast<double>(DenseGrid::of(tile, TileScheduler::kStatic, m, batch, sm_count).tiles.value());
+  const double waves = tiles / std::max(1, sm_count / tile.cluster_size());
+  return (scheduler == TileScheduler::kStreamK ? waves : std::ceil(waves)) * (tile.shape.tokens() + kTokensForWeights);
 }
 
 }  // namespace
@@ -67,17 +76,19 @@ DenseSchedule DenseGrid::schedule(const TileKernel& tile, TileOrder order, int64
   return schedule;
 }
 
-// This runs at every call, so it only counts waves, and leaves the cost model alone.
 const TileKernel& best_width(std::span<const TileKernel> widths, TileScheduler scheduler, int64_t m, int64_t batch,
                              int sm_count) {
-  constexpr int kTokensForWeights = 48;  // what loading its weights adds to a tile of any width
-  return *std::ranges::min_element(widths, {}, [&](const TileKernel& tile) {
-    const auto tiles =
-        static_cast<double>(DenseGrid::of(tile, TileScheduler::kStatic, m, batch, sm_count).tiles.value());
-    const double waves = tiles / std::max(1, sm_count / tile.cluster_size());
-    return (scheduler == TileScheduler::kStreamK ? waves : std::ceil(waves)) *
-           (tile.shape.tokens() + kTokensForWeights);
-  });
+  const TileKernel* best = &widths.front();
+  if (widths.size() == 1) return *best;
+  // Not std::ranges::min_element, which works out both costs for every comparison.
+  double least = std::numeric_limits<double>::infinity();
+  for (const TileKernel& tile : widths) {
+    if (const double cost = width_cost(tile, scheduler, m, batch, sm_count); cost < least) {
+      least = cost;
+      best = &tile;
+    }
+  }
+  return *best;
 }
 
 }  // namespace gs

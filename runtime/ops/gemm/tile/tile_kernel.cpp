@@ -101,7 +101,7 @@ Verdict check_tile_work(const TileKernel& tile, const GemmSpec& spec, const Tile
     return Verdict::refuse("a K of {} could overflow its 32-bit sums, which hold {} terms", spec.k, kMostInt8K);
   }
   const int tile_tokens = tile.shape.tokens();
-  if (const int most = work.most_narrow_tiles * tile_tokens; tile_tokens < 64 && work.tokens > most) {
+  if (const int most = work.most_narrow_tiles * tile_tokens; tile_tokens < kLeastWideTokens && work.tokens > most) {
     return Verdict::refuse("a tile of {} tokens serves up to {} for each matrix of weights, not {}", tile_tokens, most,
                            static_cast<int64_t>(std::ceil(work.tokens)));
   }
