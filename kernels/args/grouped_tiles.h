@@ -18,7 +18,10 @@ constexpr int64_t kMostGroupedItems = (int64_t{1} << 31) - (int64_t{1} << 20);
 // Only kernels with this many tokens to a tile can take slots that are not sorted.
 constexpr int kSlotTileRows = 8;
 
-// Rows of x for cp.async.
+// A loader that quantises takes this much of a row at once, which must be whole stages.
+constexpr int kQuantizingPassValues = 512;
+
+// Rows of x that the loader's threads read.
 struct GatheredRows {
   const uint8_t* data;
   int32_t most_rows;  // tiles with more have their rows in order, and are loaded as a dense product's

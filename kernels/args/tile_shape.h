@@ -29,7 +29,8 @@ struct TileShape {
   int loader_warps = 1;
   int scaled_k = 0;  // see scaled_k_of
   bool has_fp16_scales = false;
-  bool stores_at_once = false;  // shared memory holds the whole output, at the price of a stage
+  bool stores_at_once = false;    // shared memory holds the whole output, at the price of a stage
+  bool quantizes_tokens = false;  // x is BF16, and the loader makes the activations of it
   // An elastic tile can leave out some of side B's tokens, so that its tiles fill the last wave of any M. The planner
   // sets how many for each launch.
   int most_unused = 0;

@@ -41,7 +41,7 @@ class BlockScaleLoader {
         const uint32_t to = shared_address(scale_stage(core, ring_.slot) + 4 * (chunk * Tile::kChunkScales + lane));
         ptx::cp_async_4(to + 4 * Tile::kTokens, of_weights, lane < Tile::kRowScales);
 #pragma unroll
-        for (int i = 0; i < kTokensPerLane; ++i) {
+        for (int i = 0; i < kTokensPerLane && !Tile::kQuantizesTokens; ++i) {
           if constexpr (kGathers) {
             ptx::cp_async_4_or_zero(to + 128 * i, of_tokens + offsets[i], 32 * i < tokens_left, offsets[i] < 0);
           } else {

@@ -32,6 +32,7 @@ struct StoreOf<true> {
 template <class Tokens>
 GS_DEVICE void init_barriers(const Sm90Args& args, int warp) {
   constexpr int kStageWarps = Tile::kThreads / 32 - 1;
+  constexpr int kTokenThreads = Tokens::kUsesCpAsync || Tile::kQuantizesTokens ? Sm90::kLoaderThreads : 0;
   const Barriers barriers(args);
   if (warp == kStageWarps) {
     ptx::mbarrier_init(barriers.scale_bias_full(), 32);
@@ -41,8 +42,7 @@ GS_DEVICE void init_barriers(const Sm90Args& args, int warp) {
   } else {
 #pragma unroll 1
     for (int slot = warp; slot < args.stages; slot += kStageWarps) {
-      ptx::mbarrier_init(barriers.full(slot),
-                         1 + (Tokens::kUsesCpAsync ? Sm90::kLoaderThreads : 0) + (Tile::kHasBlockScales ? 32 : 0));
+      ptx::mbarrier_init(barriers.full(slot), 1 + kTokenThreads + (Tile::kHasBlockScales ? 32 : 0));
       ptx::mbarrier_init(barriers.empty(slot), Tile::kConsumerWarps * (args.multicast != Multicast::kNone ? 2 : 1));
     }
   }

@@ -52,7 +52,7 @@ GS_DEVICE void skip_stages(const Sm90Args& args, const Consumer& consumer, Pipel
 template <class Tokens, int kColumns, int kStageColumns, class Args>
 GS_DEVICE void mainloop_of_width(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
                                  Accumulators& acc) {
-  const bool is_gathered = Tokens::kUsesCpAsync && Tokens::expected_bytes(args, item) == 0;
+  const bool is_gathered = (Tokens::kUsesCpAsync || Tile::kQuantizesTokens) && Tokens::expected_bytes(args, item) == 0;
   StageReader reader(args.core, consumer, ring, is_gathered, kStageColumns);
   mainloop_for_format<kColumns>(args.core, consumer, item, reader, acc);
 }

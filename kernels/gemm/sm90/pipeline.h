@@ -1,8 +1,8 @@
 // The ring of stages in shared memory, and the mbarriers around it.
 //
 // A stage's `full` barrier takes the leading loader's arrival with the bytes that it expects, and an arrival from each
-// thread that uses cp.async. Its `empty` barrier takes one from each consumer warp, and with multicast from the other
-// CTA's too, since either CTA's loader writes into both.
+// thread that fills it without TMA. Its `empty` barrier takes one from each consumer warp, and with multicast from the
+// other CTA's too, since either CTA's loader writes into both.
 #pragma once
 
 #include "kernels/gemm/sm90/config.h"

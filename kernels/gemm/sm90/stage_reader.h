@@ -81,7 +81,7 @@ class StageRelease {
 
 class StageReader {
  public:
-  // `fences` says that cp.async wrote the tokens, which the tensor cores do not see of themselves.
+  // `fences` says that threads wrote the tokens, which the tensor cores do not see of themselves.
   GS_DEVICE StageReader(const Sm90Args& args, const Consumer& consumer, PipelineState& ring, bool fences,
                         int columns = Tile::kN)
       : args_(args), release_(args, consumer), first_(args, consumer, columns), ring_(ring), fences_(fences) {

@@ -29,8 +29,9 @@ class StageWriter {
 #pragma unroll 1
     for (bool has_ended = false; step < ring_end && !has_ended; ++step) {
       load_weight_side(weights, item, step, step - item.step_begin, stage_bytes(item), weights.kind(core_));
-      // Several warps might disagree on where they stopped.
-      has_ended = Sm90::kLoaderThreads == 32 && __any_sync(~0U, ptx::mbarrier_test(barriers_.pdl_done(), 0));
+      // Several warps might disagree on where they stopped, and one that quantises would wait for each stage's tokens.
+      has_ended = Sm90::kLoaderThreads == 32 && !Tile::kQuantizesTokens &&
+                  __any_sync(~0U, ptx::mbarrier_test(barriers_.pdl_done(), 0));
     }
     return step;
   }

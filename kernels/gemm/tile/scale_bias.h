@@ -14,7 +14,9 @@ struct alignas(16) ScaleBias {
   float token_scales[Tile::kTokens];
 };
 
-GS_DEVICE bool has_token_scales(const TileArgs& args) { return args.epilogue.token_scales.values != nullptr; }
+GS_DEVICE bool has_token_scales(const TileArgs& args) {
+  return (Tile::kQuantizesTokens && !Tile::kHasBlockScales) || args.epilogue.token_scales.values != nullptr;
+}
 GS_DEVICE bool has_scale_bias(const TileArgs& args) { return args.has_row_scale_bias != 0 || has_token_scales(args); }
 
 GS_DEVICE bool has_row_bias(const Epilogue& epilogue) {

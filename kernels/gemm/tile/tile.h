@@ -17,6 +17,9 @@
 #ifndef GS_STORE_AT_ONCE
 #define GS_STORE_AT_ONCE 0
 #endif
+#ifndef GS_QUANTIZE_TOKENS
+#define GS_QUANTIZE_TOKENS 0
+#endif
 #ifndef GS_MIN_TILE_N
 #define GS_MIN_TILE_N 0
 #endif
@@ -47,6 +50,7 @@ constexpr TileShape configured_shape() {
           kScaledK,
           GS_FP16_SCALES,
           GS_STORE_AT_ONCE,
+          GS_QUANTIZE_TOKENS,
           GS_MIN_TILE_N == 0 ? 0 : GS_TILE_N - GS_MIN_TILE_N};
 }
 
@@ -83,6 +87,7 @@ struct Tile {
   static constexpr int kSubtiles = configured_shape().subtiles();
   static constexpr int kTokenStageBytes = configured_shape().token_stage_bytes();
   static constexpr bool kHasBlockScales = configured_shape().has_block_scales();
+  static constexpr bool kQuantizesTokens = configured_shape().quantizes_tokens;
   static constexpr bool kWritesFp8Blocks = configured_shape().writes_fp8_blocks();
   static constexpr bool kPairsBlockScales = configured_shape().pairs_block_scales();
   static constexpr int kRowsPerScale = configured_shape().rows_per_scale();

@@ -2,6 +2,7 @@
 #include "runtime/registry/families/grouped.h"
 
 #include "kernels/args/generic_tile_shape.h"
+#include "kernels/args/grouped_tiles.h"
 #include "kernels/args/route_hidden.h"
 #include "kernels/primitives/grid_stride.h"
 #include "runtime/registry/families/sm90.h"
@@ -15,12 +16,27 @@ std::vector<Knob> grouped_knobs() {
   knobs.insert(knobs.end(), {
       {.key = "numLoaderWarps", .label = "ld", .default_value = 1, .min = 1, .max = 3,
        .meaning = "warps that gather the rows of x"},
+      {.key = "quantizeTokens", .label = "quant", .default_value = false,
+       .meaning = "for a layer's unsorted tokens: the loader turns BF16 into FP8, which saves a launch"},
       grouped_scheduler_knob(),
       {.key = "multicastTokens", .label = "mc", .stage = KnobStage::kLaunch, .default_value = false,
        .meaning = "two blocks load their rows of x together, where those need no gathering"},
   });
   // clang-format on
   return knobs;
+}
+
+std::optional<KnobFault> quantizing_fault(const TileShape& shape, const Fields& knobs) {
+  if (!shape.promotes()) return KnobFault{"quantizeTokens", "is for fp8 and fp8_block weights with such activations"};
+  if (shape.tokens() != kSlotTileRows || shape.loader_warps != 1 ||
+      grouped_scheduler_from(knobs) != GroupedSchedule::kStatic) {
+    return tile_fault("quantizeTokens", "needs a tile of {} tokens, one loader warp and the static tileScheduler",
+                      kSlotTileRows);
+  }
+  if (kQuantizingPassValues % shape.tile_k != 0) {
+    return tile_fault("tileK", "must divide {} with quantizeTokens", kQuantizingPassValues);
+  }
+  return std::nullopt;
 }
 
 std::optional<KnobFault> grouped_fault(const Fields& knobs, const Architecture& architecture) {
@@ -32,6 +48,9 @@ std::optional<KnobFault> grouped_fault(const Fields& knobs, const Architecture& 
   if (knobs.flag("multicastTokens") &&
       (grouped_scheduler_from(knobs) != GroupedSchedule::kPersistent || !shape.throughput)) {
     return KnobFault{"multicastTokens", "needs useTmaStore and the persistent tileScheduler"};
+  }
+  if (shape.quantizes_tokens) {
+    if (auto fault = quantizing_fault(shape, knobs)) return fault;
   }
   return sm90_fault(shape, knobs, architecture);
 }

@@ -140,6 +140,7 @@ TileShape tile_shape_from(const Fields& knobs, int loader_warps) {
           .scaled_k = scaled_k_of(product, knobs.flag("shortGroups")),
           .has_fp16_scales = knobs.flag("fp16Scales"),
           .stores_at_once = knobs.flag_or("storeAtOnce", false),
+          .quantizes_tokens = knobs.flag_or("quantizeTokens", false),
           .most_unused = least_n == 0 ? 0 : small_knob(knobs, "tileN") - least_n};
 }
 

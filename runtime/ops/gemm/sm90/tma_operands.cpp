@@ -167,7 +167,7 @@ Verdict check_sm90_operands(const TileKernel& tile, const GemmSpec& spec, int64_
     return check_tma_arrays(dense(spec.activations, m), is_packed ? TmaArray{} : dense(spec.weights, spec.n));
   }
   const Matrix& weights = operands->weights;
-  return check_tma_arrays(TmaArray::of(operands->x, spec.batch),
+  return check_tma_arrays(tile.shape.quantizes_tokens ? TmaArray{} : TmaArray::of(operands->x, spec.batch),
                           is_packed ? TmaArray{weights.data, 0, spec.batch > 1 ? weights.batch_stride : 0}
                                     : TmaArray::of(weights, spec.batch));
 }

@@ -140,9 +140,11 @@ class TileProduct final : public ProductStep {
     return args;
   }
 
-  bool gathers() const { return spec_.gather || tiles_ == RowTiles::kTokenSums; }
+  bool gathers() const { return spec_.gather || spec_.quantizes_x || tiles_ == RowTiles::kTokenSums; }
   bool splits_k() const { return tile_.split_k > 1 && tiles_ != RowTiles::kTokenSums; }
-  int64_t x_bytes(int64_t values) const { return values * (bits_of(tile_.shape.activations) / 8); }
+  int64_t x_bytes(int64_t values) const {
+    return values * (bits_of(spec_.quantizes_x ? Format::kBf16 : tile_.shape.activations) / 8);
+  }
   bool can_gather(int64_t stride) const {
     return x_bytes(spec_.dense.k) % 16 == 0 && x_bytes(stride) < (int64_t{1} << 30);
   }
@@ -200,6 +202,7 @@ void add_tile_products(const GroupedSpec& spec, RowTiles tiles, const Target& ta
   for (const Kernel& kernel : target.catalog.of_family(Generation::kGroupedFamily)) {
     const TileShape shape = Generation::grouped_shape(kernel.knobs);
     if (!takes_formats(shape, spec.dense) || (tiles != RowTiles::kSorted && shape.tokens() != kSlotTileRows)) continue;
+    if (shape.quantizes_tokens != spec.quantizes_x) continue;
     for (const KernelVariant& variant : kernel.variants) {
       Fields knobs = variant.launch_knobs;
       // A resident block stops at its first empty tile, and only a tile map puts those last.

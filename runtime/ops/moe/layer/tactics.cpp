@@ -47,7 +47,7 @@ Tactic::Identity layer_identity(const ProductPair& pair, const StepKernels& kern
                                first.tier};
   if (first.backend == Backend::kHost) return identity;
   identity.kernels = {first.kernel, second.kernel, kernels.router->kernel(), kernels.sort, kernels.finalize};
-  if (spec.quantizes()) identity.kernels.push_back(kernels.quantize);
+  if (pair.path.has_quantizing_steps(spec)) identity.kernels.push_back(kernels.quantize);
   if (spec.reorders()) identity.kernels.push_back(kernels.reordering.kernel());
   if (pair.path.copies) identity.kernels.push_back(kernels.copy);
   for (const ProductStep::Identity* product : {&first, &second}) {
@@ -106,7 +106,7 @@ class LayerTactic final : public Tactic {
       steps.launch_or_compute(
           device_, sort.launch, [] { return kSortUs; }, [&] { return args->sort; });
     }
-    if (spec_.quantizes()) {
+    if (path_.has_quantizing_steps(spec_)) {
       steps.launch_or_compute(device_, quantizing(spec_.first, call.m), moves(3 * tokens, spec_.hidden()), [&] {
         return QuantizeArgs{args->quantize_x, nullptr, 0, 0, /*trigger_after_wait=*/1};
       });
@@ -119,7 +119,7 @@ class LayerTactic final : public Tactic {
     if (spec_.reorders())
       kernels_.reordering.list_step(args ? args->reorder_x : Reordering::job_shape(spec_.first.dense.k, slots), steps);
     if (const Verdict verdict = first_->list_steps(first_call(call, args), steps); !verdict) return verdict;
-    if (spec_.quantizes() && !path_.first_writes_codes) {
+    if (path_.has_quantizing_steps(spec_) && !path_.first_writes_codes) {
       steps.launch_or_compute(device_, quantizing(spec_.second, slots), moves(3 * rows, spec_.intermediate()), [&] {
         return QuantizeArgs{args->quantize_h, nullptr, 0, 0};
       });
@@ -153,7 +153,7 @@ class LayerTactic final : public Tactic {
             .schedule = {args->sort.map, args->finalize.slots},
             .work_counter = args->sort.work_counters,
             .leads = true,
-            .follows = spec_.quantizes() || spec_.reorders() || path_.copies};
+            .follows = path_.has_quantizing_steps(spec_) || spec_.reorders() || path_.copies};
   }
 
   ProductCall second_call(const Call& call, const std::optional<LayerArgs>& args) const {
@@ -221,6 +221,17 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
     }
   };
   add_tiles(spec.first.dense.interleaves_x() ? CodeForm::kInterleaved : CodeForm::kPlain);
+  if (spec.quantizes() && spec.activations() == Format::kBf16 && !is_awkward(spec.first.dense) &&
+      !is_awkward(spec.second.dense)) {
+    const auto quantizing = [&](GroupedSpec product, RowTiles tiles) {
+      product.quantizes_x = true;
+      return tile_products(product, tiles, target);
+    };
+    for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
+      add_pairs(quantizing(spec.first, RowTiles::kSlots), quantizing(spec.second, tiles),
+                {.tiles = tiles, .products_quantize = true});
+    }
+  }
   // For few tokens 4-bit weights decode faster to 16 bits. Those tensor cores add in another order.
   if (widens_activations(spec.first.dense.product()) && !spec.first.dense.batch_invariant)
     add_tiles(CodeForm::kWidened);

@@ -26,14 +26,13 @@ struct HalfRows {
 struct QuantizedRows {
   void* codes;
   float* scales;
-  CodeForm form;
 };
 
-// Gives a product its x: these rows, or for 8 bits what the returned step makes of them.
-QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const QuantizedRows& quantized,
-                      GemmOperands& dense) {
+// Gives a product its x: these rows, or what the returned step makes of them.
+QuantizeOperands feed(const GemmSpec& spec, const LayerPath& path, const HalfRows& input,
+                      const QuantizedRows& quantized, GemmOperands& dense) {
   dense.x.layout = Layout::kPlain;
-  if (is_unscaled(spec.activations)) {
+  if (is_unscaled(spec.activations) || path.products_quantize) {
     dense.x.data = input.data;
     dense.x.row_stride = input.stride;
     dense.x.format = input.format;
@@ -46,14 +45,14 @@ QuantizeOperands feed(const GemmSpec& spec, const HalfRows& input, const Quantiz
   dense.x.data = step.out = quantized.codes;
   dense.x.row_stride = step.out_stride = padded_width(spec.k);
   step.scales = quantized.scales;
-  step.form = quantized.form;
+  step.form = path.form;
   if (spec.activations == Format::kFp8Block) {
     dense.x.format = Format::kFp8Block;
     dense.x.scales = quantized.scales;
     dense.x.scale_stride = step.scale_stride = input.rows;
     dense.x.group_size = 128;
   } else {
-    dense.x.format = quantized.form == CodeForm::kWidened ? Format::kBf16 : kernel_format(spec.activations);
+    dense.x.format = path.form == CodeForm::kWidened ? Format::kBf16 : kernel_format(spec.activations);
     dense.epilogue.token_scales = {quantized.scales, 0, 1};
   }
   return step;
@@ -122,8 +121,8 @@ class LayerWiring {
   void wire_first(LayerArgs& args) const {
     GroupedProduct& first = args.first = given_.first;
     first.dense.m = rows_;
-    args.quantize_x = feed(spec_.first.dense, {given_.x, tokens_, given_.x_stride, spec_.activations()},
-                           {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales), path_.form}, first.dense);
+    args.quantize_x = feed(spec_.first.dense, path_, {given_.x, tokens_, given_.x_stride, spec_.activations()},
+                           {at<void>(offsets_.x_codes), at<float>(offsets_.x_scales)}, first.dense);
     first.x_rows = {args.sort.token_of_row, top_k_, tokens_};
     first.x_weights = spec_.weight_on_input ? weights_ : nullptr;
     first.dense.epilogue.out = at<void>(offsets_.h);
@@ -160,8 +159,8 @@ class LayerWiring {
     const Epilogue& h = args.first.dense.epilogue;
     GroupedProduct& second = args.second = given_.second;
     second.dense.m = rows_;
-    args.quantize_h = feed(spec_.second.dense, {h.out, rows_, h.out_stride, h.out_format},
-                           {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales), path_.form}, second.dense);
+    args.quantize_h = feed(spec_.second.dense, path_, {h.out, rows_, h.out_stride, h.out_format},
+                           {at<void>(offsets_.h_codes), at<float>(offsets_.h_scales)}, second.dense);
     if (path_.first_writes_codes) write_codes(args.quantize_h, args.first.dense);
     second.x_rows = {nullptr, 1, rows_};
     const bool is_last = !path_.finalizes();
@@ -242,7 +241,7 @@ LayerWorkspace LayerWorkspace::reserve(const MoeSpec& spec, int64_t m, const Lay
     if (path.has_two_maps()) offsets.second_bands = steps.reserve(map_bytes(path.second_tile_rows));
     offsets.work_counters = steps.reserve(kWorkCounters * sizeof(uint32_t));
   }
-  if (spec.quantizes()) {
+  if (path.has_quantizing_steps(spec)) {
     const int code_bytes = path.form == CodeForm::kWidened ? 2 : 1;
     offsets.x_codes = steps.reserve(Size(m) * padded_width(spec.hidden()) * code_bytes);
     offsets.x_scales = steps.reserve(scale_bytes(spec.first.dense, m));

@@ -14,11 +14,13 @@ struct LayerPath {
   bool copies = false;                 // x is copied in sorted order, so that the first product need not gather
   CodeForm form = CodeForm::kPlain;    // of the quantised x and h, as the products ask
   bool first_writes_codes = false;     // of h, which then needs no quantising step
+  bool products_quantize = false;      // x and h as they load them, so that neither needs one
   int first_tile_rows = 0;
   int second_tile_rows = 0;
 
   bool sorts() const { return tiles == RowTiles::kSorted; }
   bool finalizes() const { return tiles != RowTiles::kTokenSums; }
+  bool has_quantizing_steps(const MoeSpec& spec) const { return spec.quantizes() && !products_quantize; }
   bool has_two_maps() const { return first_tile_rows != second_tile_rows; }
 };
 

@@ -16,7 +16,8 @@ struct GroupedSpec {
   GemmSpec dense;  // its batch is the experts
   int64_t valid_n = 0;
   bool gather = false;
-  Traffic traffic;  // a call of M has M * top_k rows
+  Traffic traffic;           // a call of M has M * top_k rows
+  bool quantizes_x = false;  // within a layer: it is given BF16, and makes its activations of that
 
   int64_t out_channels() const { return is_gated(dense.nonlinearity) ? valid_n / 2 : valid_n; }
 };
