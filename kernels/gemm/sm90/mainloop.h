@@ -53,7 +53,8 @@ template <class Tokens, int kColumns, int kStageColumns, class Args>
 GS_DEVICE void mainloop_of_width(const Args& args, const Consumer& consumer, const WorkItem& item, PipelineState& ring,
                                  Accumulators& acc) {
   const bool is_gathered = (Tokens::kUsesCpAsync || Tile::kQuantizesTokens) && Tokens::expected_bytes(args, item) == 0;
-  StageReader reader(args.core, consumer, ring, is_gathered, kStageColumns);
+  const HeadStart head_start(args.core, consumer, item, HeadStart::stages_for(Tokens::kGathers));
+  StageReader reader(args.core, consumer, ring, is_gathered, kStageColumns, head_start);
   mainloop_for_format<kColumns>(args.core, consumer, item, reader, acc);
 }
 

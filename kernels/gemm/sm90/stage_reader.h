@@ -1,6 +1,7 @@
 // The consumers' side of the ring: waiting for a stage, describing it to wgmma, and releasing it.
 #pragma once
 
+#include "kernels/gemm/sm90/head_start.h"
 #include "kernels/gemm/sm90/pipeline.h"
 #include "kernels/primitives/sm90/cluster.h"
 #include "kernels/primitives/sm90/wgmma.h"
@@ -83,11 +84,17 @@ class StageReader {
  public:
   // `fences` says that threads wrote the tokens, which the tensor cores do not see of themselves.
   GS_DEVICE StageReader(const Sm90Args& args, const Consumer& consumer, PipelineState& ring, bool fences,
-                        int columns = Tile::kN)
-      : args_(args), release_(args, consumer), first_(args, consumer, columns), ring_(ring), fences_(fences) {
+                        int columns = Tile::kN, const HeadStart& head_start = {})
+      : args_(args),
+        release_(args, consumer),
+        first_(args, consumer, columns),
+        head_start_(head_start),
+        ring_(ring),
+        fences_(fences) {
     ring_ = {uniform(ring_.slot), uniform(ring_.phase)};
   }
 
+  GS_DEVICE const HeadStart& head_start() const { return head_start_; }
   GS_DEVICE bool is_full() const { return __all_sync(~0U, ptx::mbarrier_test(full(), ring_.phase)); }
   GS_DEVICE void wait() const { ptx::mbarrier_wait(full(), ring_.phase); }
   GS_DEVICE void fence() const {
@@ -104,6 +111,7 @@ class StageReader {
   const Sm90Args& args_;
   StageRelease release_;
   StageOperands first_;
+  HeadStart head_start_;
   PipelineState& ring_;
   bool fences_;
 };
@@ -117,6 +125,7 @@ GS_DEVICE void multiply_stages(StageReader& reader, int stages, const Multiply& 
   bool is_full = false;
 #pragma unroll 1
   for (int left = stages; left > 0; --left) {
+    reader.head_start().keep(left);
     if (!is_full) reader.wait();
     reader.fence();
     const int slot = reader.slot();
