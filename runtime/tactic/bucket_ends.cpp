@@ -8,11 +8,12 @@ namespace {
 int buckets_in_octave(const Fields& problem, int64_t top) {
   constexpr double kOutputsInWave = 1 << 22;  // of the largest tiles, on the largest GPUs
   constexpr int64_t kLargestSingleTile = 256;
+  constexpr int64_t kLargestPaddedM = 2048;  // where a last tile of tokens that is nearly empty still costs a fifth
   const auto* op = std::get_if<std::string>(problem.find("op"));
   const auto* n = std::get_if<int64_t>(problem.find("n"));
   if ((op != nullptr && *op != "gemm") || n == nullptr || top <= 64) return 1;
   const double waves = static_cast<double>(top) * static_cast<double>(*n) / kOutputsInWave;
-  if (waves > 8 || top > 8192) return 1;
+  if (top > 8192 || (waves > 8 && top > kLargestPaddedM)) return 1;
   return waves > 4 || top <= kLargestSingleTile ? 2 : 4;
 }
 

@@ -12,6 +12,7 @@
 #include "runtime/device/device.h"
 #include "runtime/plan/gate.h"
 #include "runtime/plan/plan.h"
+#include "runtime/tactic/m_range.h"
 #include "runtime/tactic/steps.h"
 
 namespace gs {
@@ -68,8 +69,9 @@ class Tactic {
   // given plenty, never shrinks as M grows. A tactic may put another's steps among its own.
   virtual Verdict list_steps(const Call& call, Steps& steps) const = 0;
 
-  // The share of its time that the tuner adds, where it is known to do worse in an engine than back to back.
-  virtual double handicap(int64_t /*m*/) const { return 0; }
+  // The share of its time that the tuner adds or takes off, where it is known to serve a bucket in an engine worse or
+  // better than its time at the bucket's end says.
+  virtual double handicap(MRange /*bucket*/) const { return 0; }
 
   // Does now whatever would allocate, load or wait in `execute`, for M in this range. By default, loads the kernels.
   // It may be called again, for another range.

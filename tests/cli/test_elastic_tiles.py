@@ -44,7 +44,7 @@ def default_ends(gemmsmith, *flags):
 
 def test_a_dense_product_has_more_buckets_while_its_waves_are_few(gemmsmith):
     small = [1, 8, 16, 32, 64, 96, 128, 192, 256, 320, 384, 448, 512]
-    assert default_ends(gemmsmith, "--n", 28672, "--k", 64) == [*small, 768, 1024, 2048, 4096, 8192]
+    assert default_ends(gemmsmith, "--n", 28672, "--k", 64) == [*small, 768, 1024, 1536, 2048, 4096, 8192]
     narrow = default_ends(gemmsmith, "--n", 4096, "--k", 64)
     assert narrow == [*small, 640, 768, 896, 1024, 1280, 1536, 1792, 2048, 2560, 3072, 3584, 4096, 6144, 8192]
 

@@ -48,6 +48,17 @@ TEST_CASE("Stream-K says when the caller's workspace, and not a limit, keeps it 
   CHECK(plan_with(0).shortfall());
 }
 
+TEST_CASE("an elastic tile wins a near tie only in a bucket whose every M counts", "[steps]") {
+  const DescribedH100 h100;
+  const auto problem = make_problem(fields_of("n=28672 k=4096"));
+  const auto rigid = problem->tactic_named(h100.target(), "gemm_bf16_m128_n256_k64_trans_tma_persistent_cx2");
+  const auto elastic = problem->tactic_named(h100.target(), "gemm_bf16_m128_n256_k64_trans_tma_min80_persistent_cx2");
+  const auto lead = [&](MRange bucket) { return rigid->handicap(bucket) - elastic->handicap(bucket); };
+  CHECK(lead({1025, 2048}) == Approx(0.025));
+  CHECK(lead({2048, 2048}) == 0);
+  CHECK(lead({257, 2048}) == 0);
+}
+
 TEST_CASE("conversions add their launches, workspace and time to those of the product between them", "[steps]") {
   const DescribedH100 h100;
   const auto direct = make_problem(fields_of("n=512 k=1024 weights=nvfp4 output=fp32"));

@@ -92,7 +92,7 @@ class BucketSearch {
   Measured& measured(size_t position) { return result_.measured[position]; }
   double score(size_t position) { return score_of(position, measured(position).trial); }
   double score_of(size_t position, const Trial& trial) const {
-    return trial.timing.score() * (1 + tried_[position]->tactic->handicap(where_.m));
+    return trial.timing.score() * (1 + tried_[position]->tactic->handicap({request_.bucket.m_min, where_.m}));
   }
   const std::string& name(size_t position) const { return tried_[position]->tactic->name(); }
 

@@ -21,6 +21,13 @@ Multicast multicast_from(const TileShape& shape, const Fields& knobs) {
   return shares_a == shape.weights_on_a ? Multicast::kWeights : Multicast::kTokens;
 }
 
+// A rigid tile that ties at the end of such a bucket is up to a fifth slower inside it. A wider bucket comes from a
+// short list of token counts, which are then taken to be those that matter.
+bool favours_elastic_tiles(MRange bucket) {
+  constexpr int64_t kWidestTile = 256;
+  return bucket.m_max > kWidestTile && bucket.m_min < bucket.m_max && bucket.m_min > bucket.m_max / 2;
+}
+
 template <class Generation>
 class TensorCoreTactic final : public Tactic {
  public:
@@ -69,10 +76,14 @@ class TensorCoreTactic final : public Tactic {
     return Verdict::accept();
   }
 
-  double handicap(int64_t m) const override {
-    constexpr double kShare = 0.05;
+  double handicap(MRange bucket) const override {
+    constexpr double kStrainedL2Share = 0.05;
+    constexpr double kElasticShare = 0.025;
+    const int64_t m = bucket.m_max;
     const TileKernel& tile = tile_for(m);
-    return strains_l2(tile, DenseGrid::of(tile, scheduler_, m, spec_.batch, device_.sm_count), m, device_) ? kShare : 0;
+    const bool strains =
+        strains_l2(tile, DenseGrid::of(tile, scheduler_, m, spec_.batch, device_.sm_count), m, device_);
+    return (strains ? kStrainedL2Share : 0) - (widths_.size() > 1 && favours_elastic_tiles(bucket) ? kElasticShare : 0);
   }
 
  private:

@@ -27,7 +27,7 @@ class WrapperTactic : public Tactic {
     return hashes;
   }
 
-  double handicap(int64_t m) const override { return inner_->handicap(m); }
+  double handicap(MRange bucket) const override { return inner_->handicap(bucket); }
 
   void prepare(Device& device, int64_t m_min, int64_t m_max) override {
     inner_->prepare(device, m_min, m_max);

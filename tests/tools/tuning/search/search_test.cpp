@@ -15,7 +15,7 @@ class NamedOnlyTactic final : public Tactic {
  public:
   NamedOnlyTactic(std::string name, double handicap) : Tactic({.name = std::move(name)}), handicap_(handicap) {}
   Verdict list_steps(const Call& /*call*/, Steps& /*steps*/) const override { return Verdict::accept(); }
-  double handicap(int64_t /*m*/) const override { return handicap_; }
+  double handicap(MRange /*bucket*/) const override { return handicap_; }
 
  private:
   double handicap_;
