@@ -1,5 +1,6 @@
 """The first start tunes, later ones reuse that, and `gemmsmith tune MODEL` tunes the same problems."""
 
+import json
 import subprocess
 import sys
 import time
@@ -52,6 +53,19 @@ def test_the_first_start_tunes_and_the_next_waits_for_nobody(checkpoint, user_ca
 def test_the_head_is_tuned_for_the_logprobs_of_a_whole_prompt(checkpoint):
     engine = Engine(checkpoint("llama", "bf16"), BY_DEFAULT, **FEW_TOKENS | {"max_num_seqs": 2})
     assert misses_of(engine) == 0
+
+
+def test_a_problem_is_untuned_while_a_bucket_between_the_powers_of_two_is_missing(tmp_path):
+    cache, cpu = tmp_path / "tactics.json", torch.device("cpu")
+    demands = [Demand('["Gemm", {"n": 64, "k": 64}]', 128)]
+    _tuning.tune(demands, cpu, cache, seconds=60, ranks=1)
+    assert _tuning.untuned(demands, cpu, cache) == []
+
+    document = json.loads(cache.read_text())
+    (problem,) = document["problems"]
+    problem["entries"] = [entry for entry in problem["entries"] if entry["m_max"] != 96]
+    cache.write_text(json.dumps(document))
+    assert _tuning.untuned(demands, cpu, cache) == demands
 
 
 def test_waiting_for_another_tuner_ends_with_the_budget(checkpoint, user_cache, monkeypatch):

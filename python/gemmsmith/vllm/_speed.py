@@ -6,7 +6,7 @@ from gemmsmith import Gemm, Runner
 from gemmsmith.torch._problems import DTYPE_OF, problem_of
 from gemmsmith.vllm._claim import Demand
 from gemmsmith.vllm._report import Left
-from gemmsmith.vllm._tuning import bucket_ends
+from gemmsmith.vllm._tuning import sample_counts
 
 _MEASURED = (9, 0)  # the generation on which our kernels were timed against vLLM's
 
@@ -24,7 +24,7 @@ def check_contender(text: str) -> None:
 
 def check_tactics(demand: Demand, runner: Runner, must_be_tuned: bool) -> None:
     op = demand.prepare(runner)
-    for choice in map(op.choice, bucket_ends(demand.max_m)):
+    for choice in map(op.choice, sample_counts(demand.max_m)):
         if choice.source == "fallback" or "generic" in choice.tactic:
             raise Left("we have no fast kernel for its shape on this GPU")
         if must_be_tuned and choice.source != "cache":

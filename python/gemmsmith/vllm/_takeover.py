@@ -108,7 +108,7 @@ class Takeover:
             rule_out_direct_reloads(model)
         # Now, so that no request waits for kernels to load and vLLM's count of memory includes them.
         for demand in self._demands_of(taken):
-            for m in tuning.bucket_ends(demand.max_m):
+            for m in tuning.sample_counts(demand.max_m):
                 prepare(demand.problem, self.device, m)
         # vLLM's cache of compiled graphs is keyed by additional_config, but knows nothing of plugins.
         if isinstance(self.config.additional_config, dict):

@@ -26,9 +26,10 @@ _LEAST_SECONDS = 1
 _POLL_SECONDS = 0.1
 
 
-def bucket_ends(max_m: int) -> list[int]:
-    """Those that every problem has. The tuner adds some between them, and comes to those first."""
-    return [m for m in (1, *(2**power for power in range(3, max_m.bit_length()))) if m < max_m] + [max_m]
+def sample_counts(max_m: int) -> list[int]:
+    """A token count in every bucket up to `max_m`, since the tuner makes at most four to an octave."""
+    quarters = {2**power * quarter // 4 for power in range(max_m.bit_length()) for quarter in range(4, 8)}
+    return [*sorted(m for m in quarters if m < max_m), max_m]
 
 
 def runner_for(device: torch.device, cache: Path) -> Runner:
@@ -56,7 +57,7 @@ def untuned(demands: Sequence[Demand], device: torch.device, cache: Path) -> lis
 
     def is_tuned(demand: Demand) -> bool:
         op = demand.prepare(runner)
-        return all(op.choice(m).source == "cache" for m in bucket_ends(demand.max_m))
+        return all(op.choice(m).source == "cache" for m in sample_counts(demand.max_m))
 
     return [demand for demand in demands if not is_tuned(demand)]
 
