@@ -71,6 +71,33 @@ def test_one_token_is_not_sorted_and_many_use_the_tensor_cores(gemmsmith, weight
         assert many["chosen"].startswith("sorted:")
 
 
+@pytest.mark.parametrize("weights", ["fp8", "fp8_row", "fp8_block"])
+def test_one_token_takes_two_launches_in_fp8_unless_it_is_fp16(gemmsmith, weights):
+    layer = {**LAYER, "--experts": 128, "--top-k": 8, "--hidden": 2048, "--intermediate": 768, "--weights": weights}
+    for activations, launches in (("bf16", 2), ("fp16", 4)):
+        (row,) = gemmsmith.json("explain", *flags(layer), "--activations", activations, "--m", 1, "--device", "h100")
+        (chosen,) = (candidate for candidate in row["candidates"] if candidate["tactic"] == row["chosen"])
+        assert len(chosen["launches"]) == launches
+
+
+@pytest.mark.parametrize(
+    ("knobs", "cause"),
+    [
+        ({"weights": "bf16"}, "is for fp8 and fp8_block weights"),
+        ({"activations": "bf16"}, "is for fp8 and fp8_block weights"),
+        ({"tileN": 16}, "needs a tile of 8 tokens"),
+        ({"tileScheduler": "persistent"}, "the static tileScheduler"),
+        ({"tileK": 384}, "must divide 512"),
+    ],
+)
+def test_a_tile_that_cannot_quantise_its_tokens_says_why(gemmsmith, tmp_path, knobs, cause):
+    config = tmp_path / "tile.json"
+    tile = {"kernel": "grouped", "weights": "fp8", "tileN": 8, "transposeMmaOutput": True, "quantizeTokens": True}
+    config.write_text(json.dumps({"configs": [tile | knobs]}))
+    (row,) = gemmsmith.json("list", config, status=None)
+    assert not row["valid"] and cause in row["reason"]
+
+
 def test_the_cache_records_the_routing_and_serves_any_routing_and_router(gemmsmith, tmp_path):
     cache = tmp_path / "tactics.json"
     work = [*flags(LAYER), "--m", 12, "--device", "host"]
