@@ -10,7 +10,8 @@ export PATH=$deps/python/bin:$PATH:$deps/conda/bin
 export PYTHONPATH=$deps/python${PYTHONPATH:+:$PYTHONPATH}
 IFS=: read -ra prefixes <<<"$CMAKE_PREFIX_PATH:/usr/local:/usr"
 conda=$(command -v micromamba mamba conda | head -n 1) || true
-jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+# nproc obeys OMP_NUM_THREADS, which machines that serve models often set to 1.
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS nproc)}
 
 step() { printf '\n==> %s\n' "$*"; }
 die() { echo "error: $*" >&2 && exit 1; }
