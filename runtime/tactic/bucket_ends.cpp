@@ -1,5 +1,7 @@
 #include "runtime/tactic/bucket_ends.h"
 
+#include "runtime/tactic/m_range.h"
+
 namespace gs {
 namespace {
 
@@ -7,14 +9,13 @@ namespace {
 // that costs up to half the speed. Grouped products choose their tiles on the device instead.
 int buckets_in_octave(const Fields& problem, int64_t top) {
   constexpr double kOutputsInWave = 1 << 22;  // of the largest tiles, on the largest GPUs
-  constexpr int64_t kLargestSingleTile = 256;
-  constexpr int64_t kLargestPaddedM = 2048;  // where a last tile of tokens that is nearly empty still costs a fifth
+  constexpr int64_t kLargestPaddedM = 2048;   // where a last tile of tokens that is nearly empty still costs a fifth
   const auto* op = std::get_if<std::string>(problem.find("op"));
   const auto* n = std::get_if<int64_t>(problem.find("n"));
   if ((op != nullptr && *op != "gemm") || n == nullptr || top <= 64) return 1;
   const double waves = static_cast<double>(top) * static_cast<double>(*n) / kOutputsInWave;
   if (top > 8192 || (waves > 8 && top > kLargestPaddedM)) return 1;
-  return waves > 4 || top <= kLargestSingleTile ? 2 : 4;
+  return waves > 4 || top <= kMostTileTokens ? 2 : 4;
 }
 
 }  // namespace

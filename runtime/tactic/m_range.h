@@ -7,6 +7,9 @@
 
 namespace gs {
 
+// Up to this M, one tile can hold every token.
+constexpr int64_t kMostTileTokens = 256;
+
 struct MRange {
   int64_t m_min = 0;
   int64_t m_max = 0;

@@ -50,6 +50,16 @@ def gemmsmith_gen():
     return Program("gemmsmith-gen")
 
 
+@pytest.fixture
+def listed(gemmsmith, tmp_path):
+    def rows(config, *flags):
+        path = tmp_path / "config.json"
+        path.write_text(json.dumps(config))
+        return gemmsmith.json("list", path, *flags)
+
+    return rows
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT

@@ -30,11 +30,9 @@ def test_an_elastic_tile_narrows_until_its_tiles_fill_the_wave(gemmsmith, tactic
         ({"storeAtOnce": True, "useTmaStore": False}, "needs useTmaStore"),
     ],
 )
-def test_a_tile_that_cannot_be_so_says_why(gemmsmith, tmp_path, knobs, cause):
-    config = tmp_path / "tile.json"
+def test_a_tile_that_cannot_be_so_says_why(listed, knobs, cause):
     tile = {"tileM": 128, "tileN": 128, "useTmaStore": True, "transposeMmaOutput": True}
-    config.write_text(json.dumps({"configs": [tile | knobs]}))
-    (row,) = gemmsmith.json("list", config, status=None)
+    (row,) = listed({"configs": [tile | knobs]})
     assert not row["valid"] and cause in row["reason"]
 
 

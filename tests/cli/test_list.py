@@ -18,16 +18,6 @@ DECODE_CONFIG = {
 }
 
 
-@pytest.fixture
-def listed(gemmsmith, tmp_path):
-    def rows(config, *flags):
-        path = tmp_path / "config.json"
-        path.write_text(json.dumps(config))
-        return gemmsmith.json("list", path, *flags)
-
-    return rows
-
-
 def test_built_in_kernels_have_their_resources_and_distinct_names(gemmsmith):
     rows = gemmsmith.json("list")
     assert {"gemm", "gemv", "generic"} <= {row["kernel"] for row in rows}

@@ -90,11 +90,9 @@ def test_one_token_takes_two_launches_in_fp8_unless_it_is_fp16(gemmsmith, weight
         ({"tileK": 384}, "must divide 512"),
     ],
 )
-def test_a_tile_that_cannot_quantise_its_tokens_says_why(gemmsmith, tmp_path, knobs, cause):
-    config = tmp_path / "tile.json"
+def test_a_tile_that_cannot_quantise_its_tokens_says_why(listed, knobs, cause):
     tile = {"kernel": "grouped", "weights": "fp8", "tileN": 8, "transposeMmaOutput": True, "quantizeTokens": True}
-    config.write_text(json.dumps({"configs": [tile | knobs]}))
-    (row,) = gemmsmith.json("list", config, status=None)
+    (row,) = listed({"configs": [tile | knobs]})
     assert not row["valid"] and cause in row["reason"]
 
 

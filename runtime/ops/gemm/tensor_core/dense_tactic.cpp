@@ -24,8 +24,7 @@ Multicast multicast_from(const TileShape& shape, const Fields& knobs) {
 // A rigid tile that ties at the end of such a bucket is up to a fifth slower inside it. A wider bucket comes from a
 // short list of token counts, which are then taken to be those that matter.
 bool favours_elastic_tiles(MRange bucket) {
-  constexpr int64_t kWidestTile = 256;
-  return bucket.m_max > kWidestTile && bucket.m_min < bucket.m_max && bucket.m_min > bucket.m_max / 2;
+  return bucket.m_max > kMostTileTokens && bucket.m_min < bucket.m_max && bucket.m_min > bucket.m_max / 2;
 }
 
 template <class Generation>

@@ -201,16 +201,20 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
       }
     }
   };
+  const auto add_unsorted = [&](const auto& products, LayerPath path) {
+    const ProductSteps firsts = products(spec.first, RowTiles::kSlots);
+    for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
+      path.tiles = tiles;
+      add_pairs(firsts, products(spec.second, tiles), path);
+    }
+  };
   const auto add_tiles = [&](CodeForm form) {
     const auto products = [&](GroupedSpec product, RowTiles tiles) {
       product.dense.x_is_interleaved = form == CodeForm::kInterleaved;
       if (form == CodeForm::kWidened) product.dense.activations = Format::kBf16;
       return tensor_core_products(product, tiles, target);
     };
-    const ProductSteps unsorted = products(spec.first, RowTiles::kSlots);
-    for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
-      add_pairs(unsorted, products(spec.second, tiles), {.tiles = tiles, .form = form});
-    }
+    add_unsorted(products, {.form = form});
     const ProductSteps seconds = products(spec.second, RowTiles::kSorted);
     add_pairs(products(spec.first, RowTiles::kSorted), seconds, {.form = form});
     if (kernels.copy != nullptr && spec.first.gather && spec.first.dense.n >= kLeastRowsForCopy &&
@@ -227,10 +231,7 @@ Tactics layer_tactics(const MoeSpec& spec, const Target& target) {
       product.quantizes_x = true;
       return tile_products(product, tiles, target);
     };
-    for (const RowTiles tiles : {RowTiles::kSlots, RowTiles::kTokenSums}) {
-      add_pairs(quantizing(spec.first, RowTiles::kSlots), quantizing(spec.second, tiles),
-                {.tiles = tiles, .products_quantize = true});
-    }
+    add_unsorted(quantizing, {.products_quantize = true});
   }
   // For few tokens 4-bit weights decode faster to 16 bits. Those tensor cores add in another order.
   if (widens_activations(spec.first.dense.product()) && !spec.first.dense.batch_invariant)

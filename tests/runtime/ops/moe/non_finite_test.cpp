@@ -6,7 +6,7 @@
 #include "runtime/ops/moe/problems.h"
 #include "runtime/ops/moe/spec/fields.h"
 #include "runtime/ops/moe/spec/operands.h"
-#include "tests/support/rig.h"
+#include "tests/runtime/ops/moe/layer_outputs.h"
 
 namespace gs::test {
 namespace {
@@ -66,13 +66,7 @@ struct TwoExpertLayer {
   }
 
   void for_each_output(const std::function<void(const Floats&)>& check) const {
-    const MoeProblem layer(moe_spec_of(fields_of(problem.to_c())));
-    const MoeOperands operands = moe_operands(layer.spec(), args.to_c());
-    rig.for_each_tactic(layer, args.m, &operands, [&](const Rig::Run& run) {
-      rig.device().fill(args.out, 0, args.m * kSide * sizeof(uint16_t), nullptr);
-      run(0xFF);
-      check(from_halves(problem.activations, rig.get<uint16_t>(args.out, args.m * kSide)));
-    });
+    for_each_layer_output(rig, problem, args, 0, check);
   }
 };
 

@@ -4,10 +4,7 @@
 
 #include "kernels/formats/scalar.h"
 #include "kernels/verify/numbers.h"
-#include "runtime/ops/moe/problems.h"
-#include "runtime/ops/moe/spec/fields.h"
-#include "runtime/ops/moe/spec/operands.h"
-#include "tests/support/rig.h"
+#include "tests/runtime/ops/moe/layer_outputs.h"
 
 namespace gs::test {
 namespace {
@@ -42,13 +39,8 @@ std::vector<uint16_t> uneven_tokens(int64_t count) {
 }
 
 void check_one_result(Rig& rig, const api::Moe& problem, const api::MoeArgs& args) {
-  const MoeProblem layer(moe_spec_of(fields_of(problem.to_c())));
-  const MoeOperands operands = moe_operands(layer.spec(), args.to_c());
   std::optional<Floats> first;
-  rig.for_each_tactic(layer, args.m, &operands, [&](const Rig::Run& run) {
-    rig.device().fill(args.out, 0xFF, args.m * kLayerHidden * sizeof(uint16_t), nullptr);
-    run(0xFF);
-    const Floats out = from_halves(api::Format::bf16, rig.get<uint16_t>(args.out, args.m * kLayerHidden));
+  for_each_layer_output(rig, problem, args, 0xFF, [&](const Floats& out) {
     if (!first) first = out;
     CHECK(difference(out, *first) == "equal");
   });
@@ -77,6 +69,7 @@ TEST_CASE("every tactic of a batch-invariant FP8 layer gives the same bits, at a
                         .hidden = kLayerHidden,
                         .intermediate = kLayerIntermediate,
                         .weights = weights,
+                        .activations = api::Format::bf16,
                         .batch_invariant = true,
                         .max_m = kLayerTokens},
                        args);
