@@ -5,6 +5,7 @@ memory. Their tensors are read as each is swapped, so the 16-bit model never exi
 """
 
 import copy
+import ctypes
 import logging
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from gemmsmith.torch._reload import naming
 from gemmsmith.torch._swap import Swapper
 
 _log = logging.getLogger("gemmsmith")
+_libc = ctypes.CDLL(None)
 
 
 def _check_no_rotations(quantisation: Config) -> None:
@@ -89,9 +91,11 @@ class _ReadingSwapper(Swapper):
         return self._reader.dtype
 
     def replacement(self, parent: nn.Module, prefix: str, name: str, module: nn.Module) -> nn.Module | None:
-        """Copying only what stays as it was read leaves no holes in the heap."""
+        """Copying only what stays as it was read leaves fewer holes in the heap."""
         new = super().replacement(parent, prefix, name, module)
         _own_parameters(module if new is None else new)
+        if new is not None and self._reader.device.type == "cpu":
+            _libc.malloc_trim(0)  # glibc keeps freed temporaries that lie between the weights
         return new
 
     def leave(self, name: str, module: nn.Module, reason: Exception) -> None:
