@@ -1,7 +1,5 @@
 #include "runtime/cache/misses.h"
 
-#include <algorithm>
-#include <bit>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -30,7 +28,7 @@ bool add_miss(MissedProblems& missed, const Miss& miss) {
     if (m < 1) continue;
     MissedProblem& problem = missed[sort_key(miss.problem)];
     problem.fields = miss.problem;
-    added |= problem.m.insert(folded_m(m)).second;
+    added |= problem.m.insert(m).second;
   }
   return added;
 }
@@ -54,11 +52,6 @@ MissedProblems read_misses(const std::filesystem::path& path) {
 }
 
 }  // namespace
-
-int64_t folded_m(int64_t m) {
-  constexpr int64_t kLargestPower = int64_t{1} << 62;
-  return m > kLargestPower ? m : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(m, 1))));
-}
 
 void record_misses(const std::filesystem::path& path, std::span<const Miss> misses) {
   if (misses.empty()) return;

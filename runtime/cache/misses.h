@@ -12,13 +12,10 @@ namespace gs {
 
 inline constexpr std::string_view kMissesFormat = "gemmsmith-misses";
 
-// The token count whose tuning stands for an M seen in the field: the next power of two.
-int64_t folded_m(int64_t m);
-
 // A problem that was served without a cache entry.
 struct Miss {
   Fields problem;          // Problem::fields()
-  std::vector<int64_t> m;  // in any order; only folded_m of each is kept
+  std::vector<int64_t> m;  // in any order
 };
 
 // Adds to the file of misses, which is a workload. Locks, merges and renames, so all ranks can share one file. Throws

@@ -8,12 +8,14 @@
 #include "runtime/cache/misses.h"
 #include "runtime/cache/shared_file.h"
 #include "runtime/runner/prepared.h"
+#include "runtime/tactic/bucket_ends.h"
 
 namespace gs {
 namespace {
 
 void collect_misses(const Prepared& prepared, std::vector<Miss>& misses) {
   std::vector<int64_t> missed = prepared.missed_m();
+  for (int64_t& m : missed) m = folded_m(prepared.fields(), m);
   if (!missed.empty()) misses.push_back({prepared.fields(), std::move(missed)});
 }
 

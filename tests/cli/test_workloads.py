@@ -102,6 +102,12 @@ def test_real_shape_lists_are_read_or_refused_with_the_reason(gemmsmith, shared,
     assert words in message and "cannot be computed" not in message
 
 
+def test_a_list_keeps_the_largest_m_of_each_default_bucket(read):
+    rows = "".join(f"{m},28672,4096\n" for m in (3, 4, 5, 1100, 1200, 1600, 2000, 2100, 3000))
+    (problem,) = read("M,N,K\n" + rows, name="shapes.csv")
+    assert problem["m"] == [4, 5, 1200, 2000, 3000]
+
+
 def test_tensor_parallelism_repeats_kv_heads_and_pads_the_vocabulary(read):
     shapes = {one["name"]: (one["n"], one["k"], one.get("count", 1)) for one in read(LLAMA, "--tp", 4)}
     assert shapes == {

@@ -5,7 +5,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/cache/cache.h"
-#include "runtime/cache/misses.h"
+#include "runtime/tactic/bucket_ends.h"
 #include "tools/workloads/common/text.h"
 #include "tools/workloads/csv.h"
 #include "tools/workloads/shape_table.h"
@@ -69,14 +69,16 @@ class ShapeCollector {
     std::string first_text;
   };
 
-  // Each power of two keeps the largest M seen since the one before.
+  // Each default bucket keeps the largest M seen in it.
   void add(ListedShape shape) {
     remark_ = shape.remark;
     const auto [place, is_new] = index_.try_emplace({sort_key(shape.fields), shape.name}, workload_.items.size());
     if (is_new) workload_.items.push_back({std::move(shape.name), std::move(shape.fields), {}});
+    const Fields& fields = workload_.items[place->second].fields;
     std::vector<int64_t>& counts = workload_.items[place->second].m;
+    const int64_t end = folded_m(fields, shape.m);
     const auto shared = std::find_if(counts.begin(), counts.end(), [&](int64_t m) {
-      return folded_m(m) == folded_m(shape.m) || std::min(m, shape.m) > int64_t{1} << 62;
+      return folded_m(fields, m) == end || std::min(m, shape.m) > int64_t{1} << 62;
     });
     if (shared == counts.end()) {
       counts.push_back(shape.m);

@@ -135,6 +135,20 @@ TEST_CASE("misses are saved when a runner is destroyed before its operations, or
   CHECK_THAT(read_file(options.misses, kMebibyte), contains(R"("n": 8)") && contains(R"("m": [4])"));
 }
 
+TEST_CASE("a miss between two powers of two is saved as its default bucket", "[interface]") {
+  const TempDir folder;
+  const gm::RunnerOptions options = {.device = "host", .misses = folder / "misses.json"};
+  const gm::Runner runner(options);
+  const gm::GemmOp op = runner.prepare(gm::Gemm{.n = 8, .k = 16, .max_m = 4096});
+  const std::vector<uint16_t> x(size_t{1100} * 16), weights(128);
+  std::vector<uint16_t> out(size_t{1100} * 8);
+  std::vector<std::byte> workspace(op.workspace_bytes());
+  op.run({.m = 1100, .x = x.data(), .weights = weights.data(), .out = out.data()},
+         {workspace.data(), workspace.size()});
+  runner.save_misses();
+  CHECK_THAT(read_file(options.misses, kMebibyte), contains(R"("m": [1280])"));
+}
+
 TEST_CASE("a fork while another thread saves misses blocks neither process", "[interface]") {
   const TempDir folder;
   const gm::Runner runner({.device = "host", .misses = folder / "misses.json"});

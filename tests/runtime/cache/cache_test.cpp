@@ -245,10 +245,10 @@ TEST_CASE("eight writers, half of them killed while saving, leave every finished
   munmap(shared, sizeof(Counts));
 }
 
-TEST_CASE("misses merge by power of two, and never replace another file") {
+TEST_CASE("misses merge, and never replace another file") {
   const TempDir dir;
   const Fields problem = key_of_width(8).problem;
-  record_misses(dir / "misses", std::array{Miss{problem, {3, 100}}});
+  record_misses(dir / "misses", std::array{Miss{problem, {4, 128}}});
   record_misses(dir / "misses", std::array{Miss{problem, {4, 1}}});
   CHECK_THAT(read_file(dir / "misses", kMebibyte), contains(R"({"op": "gemm", "n": 8, "m": [1, 4, 128]})"));
   const auto other = dir.write("other", R"({"problems": []})");
