@@ -69,26 +69,34 @@ def test_wrong_routing_is_named():
         gs.MoE(experts, top_k=2, router="softmax")(x)
 
 
-def block_mlp(device, dtype=torch.bfloat16):
+def block_mlp(device, dtype=torch.bfloat16, **options):
     up, down = (on(device, checkpoint("fp8_block", *shape)[0]) for shape in ((1024, 384), (384, 512)))
-    return GatedMLP(gs.Linear(up, nonlinearity="swiglu", dtype=dtype), gs.Linear(down, dtype=dtype))
+    return GatedMLP(
+        gs.Linear(up, nonlinearity="swiglu", dtype=dtype, **options), gs.Linear(down, dtype=dtype, **options)
+    )
 
 
-@pytest.mark.parametrize("m", [0, 1, 5, 300])
+@pytest.mark.parametrize(("m", "runs"), [(0, [0]), (1, [2, 3, 4]), (128, [4]), (129, [3]), (300, [3])])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_gated_product_writes_the_blocks_of_the_next(device, m, dtype):
+def test_a_gated_product_writes_the_blocks_of_the_next_for_many_tokens(device, m, runs, dtype):
     mlp, x = block_mlp(device, dtype), torch.randn(m, 384, device=device).to(dtype) / 8
     expected = mlp[1](mlp[0](x)).float()
     calls = sum(gs.counters())
     out = mlp(x)
-    assert sum(gs.counters()) - calls <= 3
+    assert sum(gs.counters()) - calls in runs
     # In FP16, h is rounded to other bits before FP8.
     assert (out - expected).norm() <= (2**-8 if dtype == torch.bfloat16 else 2**-5) * expected.norm()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_batch_invariant_one_writes_them_for_few_tokens_too(device, dtype):
+    mlp, x = block_mlp(device, dtype, batch_invariant=True), torch.randn(200, 384, device=device).to(dtype) / 8
+    assert torch.equal(mlp(x[:5]), mlp(x)[:5])
+
+
 @pytest.mark.parametrize("value", [torch.inf, torch.nan])
 def test_its_rows_spoil_only_themselves(device, value):
-    mlp, x = block_mlp(device), torch.randn(5000 if device == "cuda" else 9, 384, device=device).bfloat16() / 8
+    mlp, x = block_mlp(device), torch.randn(5000 if device == "cuda" else 129, 384, device=device).bfloat16() / 8
     expected = mlp(x)
     x[7, 3] = value
     out = mlp(x)

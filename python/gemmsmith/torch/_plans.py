@@ -12,7 +12,7 @@ from gemmsmith import _core
 from gemmsmith._formats import FORMATS, FOUR_BIT, ceil_div, round_up
 from gemmsmith._gemm import out_width
 from gemmsmith.torch._problems import DTYPE_OF, FORMAT_OF, norm_for, problem_of, with_fields
-from gemmsmith.torch._rounding import block_writer, quantizer_for
+from gemmsmith.torch._rounding import block_writer, fuses_quantizer, quantizer_for
 from gemmsmith.torch._router import router_product, routes_in_layer
 from gemmsmith.torch._steps import OUT, SCALES_PER_TMA_ROW, Arguments, Steps
 
@@ -163,7 +163,8 @@ def plan_mlp(texts: tuple[str | None, str, str], x: Tensor, *rest: Any) -> _core
     steps = Steps(loads_early, x.device, len(rows))
     gate_up, down = steps.fastest(gate_up, is_rounding_free=norm is not None), steps.fastest(down)
     source = quantizer_for(gate_up) if norm is None else norm_for(norm, problem_of(gate_up).activations)
-    writer = block_writer(gate_up) if problem_of(down).activations == "fp8_block" else None
+    writes_blocks = problem_of(down).activations == "fp8_block" and fuses_quantizer(gate_up, len(rows))
+    writer = block_writer(gate_up) if writes_blocks else None
     links = [
         (source, inputs),
         (writer or gate_up, first if source else {**inputs, **first}),

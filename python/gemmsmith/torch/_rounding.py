@@ -12,6 +12,10 @@ from gemmsmith._formats import FORMATS, formats_for_checkpoint
 from gemmsmith.torch._problems import DTYPE_OF, half_of, problem_of, text_of, with_fields
 from gemmsmith.torch._runners import has_fp8
 
+# The tile that writes blocks has 128 tokens and a long epilogue, whose code a model fetches again for each layer. A
+# small tile and a quantising launch are then faster, which the tuner cannot see, since it repeats one kernel.
+_MOST_TOKENS_QUANTIZED_APART = 128
+
 
 def _rounding_of(problem: Any) -> str:
     if isinstance(problem, Gemm):
@@ -34,6 +38,11 @@ def block_writer(text: str) -> str | None:
         return None
     bias = {} if problem.bias in (None, "none") else {"bias_format": problem.bias_format or problem.output}
     return with_fields(text, output="fp8_block", **bias)
+
+
+def fuses_quantizer(text: str, m: int) -> bool:
+    """Whether a gated product's `block_writer` serves `m` tokens. A batch-invariant problem keeps one way."""
+    return m > _MOST_TOKENS_QUANTIZED_APART or bool(problem_of(text).batch_invariant)
 
 
 def most_unrounded_tokens(text: str, device: torch.device) -> float:
