@@ -54,10 +54,8 @@ class ShapeCollector {
     if (workload_.items.empty()) bad_input("{} has no row that can be used{}", source_, causes);
     for (const Tally& remark : remarked_) note(describe("in", remark));
     if (comments_ > 0) note(fmt::format("rows that start with # and so are comments: {}", comments_));
-    size_t buckets = 0;
-    for (const WorkItem& item : workload_.items) buckets += item.m.size();
     note(fmt::format("rows read: {}, skipped: {}; merged into problems: {}, buckets: {}", rows_ - skipped, skipped,
-                     workload_.items.size(), buckets));
+                     workload_.items.size(), buckets_.size()));
     return std::move(workload_);
   }
 
@@ -74,17 +72,12 @@ class ShapeCollector {
     remark_ = shape.remark;
     const auto [place, is_new] = index_.try_emplace({sort_key(shape.fields), shape.name}, workload_.items.size());
     if (is_new) workload_.items.push_back({std::move(shape.name), std::move(shape.fields), {}});
-    const Fields& fields = workload_.items[place->second].fields;
-    std::vector<int64_t>& counts = workload_.items[place->second].m;
-    const int64_t end = folded_m(fields, shape.m);
-    const auto shared = std::find_if(counts.begin(), counts.end(), [&](int64_t m) {
-      return folded_m(fields, m) == end || std::min(m, shape.m) > int64_t{1} << 62;
-    });
-    if (shared == counts.end()) {
-      counts.push_back(shape.m);
-    } else {
-      *shared = std::max(*shared, shape.m);
-    }
+    WorkItem& item = workload_.items[place->second];
+    constexpr int64_t kPastLastPower = (int64_t{1} << 62) + 1;  // all M from here on share a bucket
+    const int64_t end = std::min(folded_m(item.fields, shape.m), kPastLastPower);
+    const auto [bucket, is_first] = buckets_.try_emplace({place->second, end}, item.m.size());
+    if (is_first) item.m.push_back(shape.m);
+    item.m[bucket->second] = std::max(item.m[bucket->second], shape.m);
   }
 
   static void tally(std::vector<Tally>& tallies, std::string_view cause, const LineReader& lines) {
@@ -108,6 +101,7 @@ class ShapeCollector {
   std::string_view source_;
   Workload workload_;
   std::map<std::pair<std::string, std::string>, size_t> index_;
+  std::map<std::pair<size_t, int64_t>, size_t> buckets_;  // from an item and a bucket's end, to a place in its `m`
   std::set<std::string> noted_;
   int64_t rows_ = 0;
   int64_t comments_ = 0;
