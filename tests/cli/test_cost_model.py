@@ -26,6 +26,10 @@ def test_stream_k_pays_for_operands_that_outgrow_the_l2(gemmsmith, weights, tact
     assert estimate_us(row, tactic) == pytest.approx(measured_us, rel=0.25)
 
 
+def test_stream_k_is_not_chosen_for_fp8_operands_that_outgrow_the_l2(gemmsmith):
+    assert "streamK" not in explained(gemmsmith, 777, 3584, 18944, "fp8")["chosen"]
+
+
 def test_stream_k_is_still_chosen_where_4_bit_weights_make_it_fastest(gemmsmith):
     assert "streamK" in explained(gemmsmith, 4096, 2112, 7168, "nvfp4")["chosen"]
 

@@ -76,7 +76,7 @@ def block_mlp(device, dtype=torch.bfloat16, **options):
     )
 
 
-@pytest.mark.parametrize(("m", "runs"), [(0, [0]), (1, [2, 3, 4]), (128, [4]), (129, [3]), (300, [3])])
+@pytest.mark.parametrize(("m", "runs"), [(0, [0]), (1, [2, 3, 4]), (5, [2, 3, 4]), (128, [4]), (129, [3]), (300, [3])])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_gated_product_writes_the_blocks_of_the_next_for_many_tokens(device, m, runs, dtype):
     mlp, x = block_mlp(device, dtype), torch.randn(m, 384, device=device).to(dtype) / 8
